@@ -1,0 +1,47 @@
+cmake_minimum_required(VERSION 3.25)
+project(rollcast VERSION 0.1.0 LANGUAGES CXX)
+
+option(ROLLCAST_PYTHON "Build the Python extension" OFF)
+option(ROLLCAST_TESTS "Build the tests and the benchmarks" OFF)
+option(ROLLCAST_FUZZ "Build only the fuzzers, with Clang" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+# The build tree mirrors the installed package, so that the same relative paths work in both.
+set(ROLLCAST_PACKAGE_DIR ${PROJECT_BINARY_DIR}/python/rollcast)
+set(CMAKE_INSTALL_RPATH "$ORIGIN/../lib")
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+
+include(cmake/dependencies.cmake)
+
+# What every target of ours compiles with.
+add_library(rollcast_internal INTERFACE)
+target_include_directories(rollcast_internal INTERFACE src)
+target_link_libraries(rollcast_internal INTERFACE fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
+target_compile_definitions(rollcast_internal INTERFACE ROLLCAST_VERSION="${PROJECT_VERSION}")
+target_compile_options(rollcast_internal INTERFACE
+  -Wall -Wextra -Wshadow -Wconversion -Wno-missing-field-initializers
+  # Sampled bits are the same everywhere only if no compiler fuses or reorders arithmetic.
+  -ffp-contract=off -fno-fast-math)
+
+if(ROLLCAST_FUZZ)
+  add_subdirectory(tests/fuzz)
+  return()
+endif()
+add_subdirectory(src)
+if(ROLLCAST_PYTHON)
+  add_subdirectory(python)
+endif()
+if(ROLLCAST_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(benchmarks)
+  add_subdirectory(examples)
+endif()

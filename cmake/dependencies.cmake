@@ -1,0 +1,55 @@
+# dependencies.ini pins these. `./dev` and `pip install` fetch them; any others that CMake finds do too.
+find_package(Threads REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(hwy REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(spdlog REQUIRED)
+
+# For libraries whose builds do not all come with a CMake package.
+function(rollcast_find_library target header)
+  find_path(${target}_INCLUDE_DIR ${header} REQUIRED)
+  add_library(${target} INTERFACE IMPORTED)
+  target_include_directories(${target} INTERFACE ${${target}_INCLUDE_DIR})
+  foreach(name IN LISTS ARGN)
+    find_library(${name}_LIBRARY ${name} REQUIRED)
+    target_link_libraries(${target} INTERFACE ${${name}_LIBRARY})
+  endforeach()
+endfunction()
+
+rollcast_find_library(sodium sodium.h sodium)
+rollcast_find_library(ucx ucp/api/ucp.h)  # Only headers: the library is loaded at run time.
+rollcast_find_library(utf8proc utf8proc.h utf8proc)
+rollcast_find_library(xxhash xxhash.h xxhash)
+rollcast_find_library(zmq zmq.hpp zmq)
+
+rollcast_find_library(httplib httplib.h)
+target_compile_definitions(httplib INTERFACE
+  CPPHTTPLIB_SEND_FLAGS=MSG_NOSIGNAL
+  CPPHTTPLIB_LISTEN_BACKLOG=1024
+  # `curl -d` calls its JSON a form, and the server has one limit for every body.
+  CPPHTTPLIB_FORM_URL_ENCODED_PAYLOAD_MAX_LENGTH=SIZE_MAX)
+
+# One build serves every processor: AVX-512, AVX2, and a baseline for the rest. The kernels gain
+# nothing from the sets between, and keep vectors in classes, which scalable ones cannot be.
+target_compile_definitions(hwy::hwy INTERFACE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE|HWY_RVV)")
+
+# The server is built wherever libllama's headers are. A wheel gets only the headers, and names
+# the release of llama-cpp-python that they came from: its library is loaded at run time.
+set(ROLLCAST_LLAMA_CPP_PYTHON "" CACHE STRING "Leave libllama unlinked, for this llama-cpp-python")
+find_path(llama_INCLUDE_DIR llama.h)
+if(NOT llama_INCLUDE_DIR)
+  message(STATUS "No llama.h was found, so `rollcast serve` is left out")
+elseif(ROLLCAST_LLAMA_CPP_PYTHON)
+  rollcast_find_library(llama llama.h)
+else()
+  rollcast_find_library(llama llama.h llama ggml ggml-base)
+endif()
+
+if(ROLLCAST_PYTHON)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+  execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+    OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+  find_package(nanobind REQUIRED)
+endif()

@@ -1,0 +1,36 @@
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${ROLLCAST_PACKAGE_DIR}/lib)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${ROLLCAST_PACKAGE_DIR}/bin)
+set(exports -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
+  base/*.cpp device/*.cpp sampling/*.cpp checkpoint/*.cpp transport/*.cpp update/*.cpp push/*.cpp)
+add_library(rollcast SHARED ${library_sources})
+add_library(rollcast::rollcast ALIAS rollcast)
+target_compile_features(rollcast PUBLIC cxx_std_20)
+target_compile_options(rollcast PRIVATE -fno-semantic-interposition)
+target_include_directories(rollcast PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(rollcast PRIVATE
+  rollcast_internal hwy::hwy hwy::hwy_contrib httplib sodium ucx utf8proc xxhash zmq ${CMAKE_DL_LIBS})
+target_link_options(rollcast PRIVATE ${exports})
+if(CMAKE_CXX_FLAGS_RELEASE MATCHES "-fsanitize")
+  # With a sanitizer, GCC warns of its own <regex>, which httplib includes.
+  set_source_files_properties(push/control_api.cpp push/http_client.cpp
+    PROPERTIES COMPILE_OPTIONS -Wno-maybe-uninitialized)
+endif()
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(rollcast_cli ${cli_sources})
+set_target_properties(rollcast_cli PROPERTIES OUTPUT_NAME rollcast)
+target_link_libraries(rollcast_cli PRIVATE rollcast rollcast_internal CLI11::CLI11 ${CMAKE_DL_LIBS})
+
+install(TARGETS rollcast rollcast_cli LIBRARY DESTINATION lib RUNTIME DESTINATION bin)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ DESTINATION include)
+
+if(TARGET llama)
+  file(GLOB_RECURSE serve_sources CONFIGURE_DEPENDS serve/*.cpp)
+  add_library(rollcast_serve MODULE ${serve_sources})
+  target_link_libraries(rollcast_serve PRIVATE
+    rollcast rollcast_internal httplib llama spdlog::spdlog utf8proc xxhash)
+  target_link_options(rollcast_serve PRIVATE ${exports})
+  install(TARGETS rollcast_serve LIBRARY DESTINATION lib)
+endif()
