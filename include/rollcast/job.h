@@ -1,0 +1,50 @@
+// Where a rank stands in its job, and how the ranks reach each other. The default is one rank
+// alone.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace rollcast {
+
+// For weights that cross between hosts.
+enum class Transport : std::uint8_t {
+  automatic,  // UCX where there are RDMA devices, else ZeroMQ.
+  zmq,
+  ucx,
+  ucx_tcp,  // Whoever reaches its port can write this process's memory.
+};
+
+Transport transport_named(std::string_view name);  // "auto", "zmq", "ucx" or "ucx-tcp".
+
+struct Job {
+  int rank = 0;
+  int world_size = 1;
+  int local_rank = 0;
+  std::optional<int> local_world_size;  // If it equals `world_size`, listeners bind loopback.
+
+  std::string master_host = "127.0.0.1";  // Rank 0's.
+  std::optional<int> master_port;         // Where rank 0 listens. 0 lets it take a free one.
+
+  // A name or address to serve weights on. By default, the route to the master.
+  std::string interface;
+
+  std::string token;  // Authenticates and encrypts ZeroMQ's traffic.
+  Transport transport = Transport::automatic;
+  std::string rdma_devices;  // In the form of NCCL_IB_HCA.
+
+  // Ranks with the same one pass memory, and others use the network. By default it is found out.
+  std::string host_id;
+
+  // One rank alone, with ROLLCAST_TOKEN, ROLLCAST_INTERFACE, ROLLCAST_TRANSPORT, and
+  // PS_P2P_STORE_RDMA_DEVICES or NCCL_IB_HCA.
+  static Job alone();
+
+  // Adds a launcher's RANK, WORLD_SIZE, LOCAL_RANK, LOCAL_WORLD_SIZE, MASTER_ADDR and MASTER_PORT.
+  // The launcher has that port, so rank 0 listens one above it.
+  static Job from_environment();
+};
+
+}  // namespace rollcast

@@ -1,0 +1,30 @@
+// A ready-made loader for an engine whose tensors are plain device memory, laid out as in its
+// checkpoints. It refuses any offer that does not fit them. Not thread-safe.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "rollcast/worker.h"
+
+namespace rollcast {
+
+class ExpectedTensors;
+
+class ResidentWeights : public WeightLoader {
+ public:
+  explicit ResidentWeights(std::shared_ptr<Device> device);
+  ~ResidentWeights() override;
+
+  // `memory` is on the device, and stays the engine's. Give tied tensors the same memory.
+  void add(const std::string& name, DType dtype, Shape shape, std::byte* memory);
+
+  std::vector<Want> check(const Offer& offer) override;
+  void load(std::span<const TensorView> tensors) override;
+
+ private:
+  std::shared_ptr<Device> device_;
+  std::unique_ptr<ExpectedTensors> tensors_;
+};
+
+}  // namespace rollcast

@@ -1,0 +1,41 @@
+// What a rank registers: files, tensors, or both.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+
+#include "rollcast/checkpoint.h"
+#include "rollcast/progress.h"
+
+namespace rollcast {
+
+// Has copied the tensors when it returns.
+using TensorSink = std::function<void(std::span<const TensorView>)>;
+
+struct WeightSource {
+  std::optional<Checkpoint> files;
+
+  // Hands the tensors to the sink, in as many calls as it likes, so that they need never all exist
+  // at once. A tensor given here replaces one of the same name in the files.
+  std::function<void(const TensorSink&)> tensors;
+
+  // The tensors must outlive the result.
+  static WeightSource of(std::span<const TensorView> views) {
+    return {std::nullopt, [views](const TensorSink& sink) { sink(views); }};
+  }
+};
+
+struct RegisterOptions {
+  // Use the memory of the last pooled checkpoint, which workers still have mapped. Fresh shared
+  // memory takes many times longer to get than to fill. One checkpoint has the pool at a time.
+  bool pooled = false;
+
+  // Serve safetensors files under /dev/shm from where they lie, and UNLINK them once the whole
+  // registration has succeeded. Ignored with `pooled`.
+  bool adopt_files = false;
+
+  ProgressCallback on_progress;
+};
+
+}  // namespace rollcast

@@ -1,0 +1,86 @@
+// The engine's side of a weight update. docs/protocol.md describes what it says and hears.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "rollcast/device.h"
+#include "rollcast/manifest.h"
+
+namespace rollcast {
+
+// A device key and a parameter server's address, for each worker in order of rank.
+using ZmqHandles = std::vector<std::pair<std::string, std::string>>;
+
+struct Offer {
+  std::string version;  // Empty if the sender gave none.
+  bool partial;         // Whether the sender means to leave some tensors as they are.
+  Manifest manifest;
+};
+
+struct Want {
+  std::size_t tensor;  // An index into the manifest's entries.
+  Slice slice;         // Within that entry's slice.
+};
+
+// What an engine implements. The calls come in this order, on the thread that runs the update,
+// and an exception from any of them fails the update on both sides with its text.
+class WeightLoader {
+ public:
+  virtual ~WeightLoader() = default;
+
+  // Throws to refuse, or says what to send. The default takes everything.
+  virtual std::vector<Want> check(const Offer& offer);
+
+  // The bytes are at hand, and writing starts next: stop serving.
+  virtual void begin() {}
+
+  // One bucket of wanted slices, in the manifest's order. To use a view after the call, keep its
+  // `owner`: its bytes then stay as they are, at the cost of a copy.
+  virtual void load(std::span<const TensorView> tensors) = 0;
+
+  virtual void commit() {}
+
+  // Follows a `begin` in place of a successful `commit`. If `touched`, the model may be mixed, and
+  // must not be served.
+  virtual void abort(bool /*touched*/) noexcept {}
+};
+
+struct WorkerOptions {
+  std::chrono::duration<double> timeout = std::chrono::minutes(5);  // For each wait.
+  std::function<void()> check_cancelled;  // Called during waits; cancels by throwing.
+
+  // Lets the loader write into the views that it gets. Nobody else sees what it writes.
+  bool writable = false;
+};
+
+// Keep one for as long as the engine runs: it keeps stores mapped between updates, until their
+// owners free them. It runs one update at a time: another waits up to 5 s, and is then refused.
+class Worker {
+ public:
+  explicit Worker(const Device& device);
+  ~Worker();
+
+  const std::string& key() const { return key_; }
+
+  // Connects to this device's address and serves one update. Returns once it is committed.
+  void update(const ZmqHandles& handles, WeightLoader& loader, const WorkerOptions& options = {});
+
+  // The same, for an engine that has picked the address itself.
+  void update_from(const std::string& address, WeightLoader& loader,
+                   const WorkerOptions& options = {});
+
+ private:
+  struct State;
+
+  std::string key_;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace rollcast

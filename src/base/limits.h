@@ -1,0 +1,57 @@
+// Every bound on a size or a wait. docs/architecture.md lists the ones that users can meet.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+
+namespace rollcast::limits {
+
+inline constexpr std::size_t kMiB = std::size_t{1} << 20;
+
+inline constexpr int kThreads = 1024;
+
+// Rounding this many weights to integers moves a row's mass by less than 1e-6.
+inline constexpr std::int64_t kVocabTokens = std::int64_t{1} << 21;
+// Above this, the span of logits that have any weight no longer fits a float.
+inline constexpr float kTemperature = 1e30F;
+
+// A trillion-parameter mixture of experts has about 150,000 tensors with names of 60 bytes.
+inline constexpr std::size_t kTensors = 4'000'000;
+inline constexpr std::size_t kNameBytes = 1024;
+inline constexpr std::size_t kTensorAxes = 16;
+inline constexpr std::size_t kTensorBytes = std::size_t{1} << 48;
+inline constexpr std::size_t kSafetensorsHeaderBytes = 100'000'000;  // The format's own bound.
+inline constexpr std::size_t kJsonFileBytes = 512 * kMiB;
+inline constexpr int kJsonDepth = 64;
+inline constexpr std::size_t kMessageBytes = 1024 * kMiB;
+inline constexpr std::size_t kErrorTextBytes = 16'384;
+
+inline constexpr int kRanks = 65'536;
+inline constexpr std::size_t kWorkersPerRank = 1024;
+inline constexpr std::size_t kStores = 1'000'000;
+inline constexpr std::size_t kAddressBytes = 65'536;
+// The unit of digests and of transfers between hosts. Saved metas depend on it.
+inline constexpr std::size_t kPieceBytes = kMiB;
+
+inline constexpr std::size_t kRequestBodyBytes = 16 * kMiB;
+inline constexpr std::size_t kConnections = 512;
+inline constexpr std::size_t kQueuedRequests = 256;  // Leaves connections for the control routes.
+inline constexpr std::int64_t kTopLogprobs = 128;
+inline constexpr std::size_t kStopStrings = 32;
+inline constexpr std::size_t kStopStringBytes = 1024;
+
+// How often a wait looks up to see whether it was cancelled.
+inline constexpr std::chrono::milliseconds kPollInterval{20};
+// For what a live peer does at once: accepting a connection, answering a ping.
+inline constexpr std::chrono::seconds kPromptReply{5};
+// For last words: an error on its way to a peer, or a callback that was asked to stop.
+inline constexpr std::chrono::seconds kFarewell{1};
+// Peers across a network send a beat this often, and count as dead after missing that many.
+inline constexpr std::chrono::milliseconds kBeatInterval{250};
+inline constexpr int kMissedBeats = 16;
+// A rank that is lost between two operations gets this long to come back.
+inline constexpr int kBeatsToReturn = 8;
+inline constexpr std::chrono::hours kLongestTimeout{24 * 365};
+
+}  // namespace rollcast::limits

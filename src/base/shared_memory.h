@@ -1,0 +1,59 @@
+// Host memory that other processes can map.
+//
+// It has no name to leak, its size is sealed, and its pages are claimed before they are touched,
+// so no mapping of it can raise SIGBUS. The sealed size is as large as the host's memory, and
+// costs nothing: that is what lets it grow.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "base/descriptor.h"
+
+namespace rollcast {
+
+// What another process needs to map the memory, and to know when to let go of it.
+struct MemoryHandle {
+  std::uint64_t id = 0;
+  std::size_t bytes = 0;
+  Descriptor memory;
+  Descriptor lease;  // Hangs up when the memory is freed.
+  Descriptor owner;  // Becomes readable when its process ends. May be empty.
+};
+
+// The const methods are thread-safe.
+class SharedMemory {
+ public:
+  explicit SharedMemory(const char* label);  // Shown in /proc/PID/maps.
+
+  // Read-only, over a file in shared memory. It is safe to map once the file has no name.
+  SharedMemory(Descriptor file, std::size_t bytes);
+
+  SharedMemory(const SharedMemory&) = delete;
+  SharedMemory& operator=(const SharedMemory&) = delete;
+  ~SharedMemory();
+
+  // Throws if it could not grow to `size`. When shared memory runs out, the kernel does not refuse
+  // more: it kills some process.
+  void check_room(std::size_t size) const;
+
+  // Makes `bytes()` at least this long. It keeps its content, but may move.
+  void reserve(std::size_t size);
+
+  std::span<std::byte> bytes() const { return mapping_.bytes(); }
+
+  MemoryHandle share(std::size_t size) const;
+
+ private:
+  explicit SharedMemory(Descriptor memory);
+
+  std::uint64_t id_;
+  Descriptor memory_;
+  std::size_t capacity_ = 0;
+  Mapping mapping_;
+  Descriptor lease_;
+  Descriptor lessor_;
+  pid_t owner_ = ::getpid();
+};
+
+}  // namespace rollcast
