@@ -1,0 +1,143 @@
+#include "sampling/batch.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/limits.h"
+#include "sampling/philox.h"
+
+namespace rollcast::sampling {
+namespace {
+
+// NaN is not.
+bool is_up_to(float value, float most) { return value >= 0 && value <= most; }
+
+template <typename T>
+void check_length(std::string_view name, const PerRow<T>& setting, std::size_t rows,
+                  std::size_t outputs) {
+  if (setting.is_scalar() || setting.size() == rows || setting.size() == outputs) return;
+  fail(Code::invalid_argument,
+       "{} must be a scalar or have a value for each of the {} rows{}, got {}", name, rows,
+       rows == outputs ? "" : fmt::format(" or the {} indices", outputs), setting.size());
+}
+
+void check_scalar(std::string_view name, const PerRow<float>& setting, float most) {
+  if (setting.is_scalar() && !is_up_to(setting[0], most)) {
+    fail(Code::invalid_argument, "{} must be from 0 to {}, got {}", name, most, setting[0]);
+  }
+}
+
+void check_range(std::string_view name, std::int64_t value, std::int64_t least, std::int64_t most) {
+  if (value < least || value > most) {
+    fail(Code::invalid_argument, "{} must be from {} to {}, got {}", name, least, most, value);
+  }
+}
+
+}  // namespace
+
+void check_float_type(std::string_view name, DType dtype) {
+  if (dtype != DType::f32 && dtype != DType::f16 && dtype != DType::bf16) {
+    fail(Code::invalid_argument, "{} must be F32, F16 or BF16, got {}", name, name_of(dtype));
+  }
+}
+
+Batch::Batch(const Matrix& input, const SampleOptions& options)
+    : input_(&input),
+      options_(&options),
+      outputs_(options.indices ? options.indices->size() : static_cast<std::size_t>(input.rows)),
+      vocab_(static_cast<std::size_t>(options.vocab_size.value_or(input.columns))) {
+  check_float_type("the input", input.dtype);
+  check_range("the number of rows", input.rows, 0, INT32_MAX);
+  check_range("the number of columns", input.columns, 1, limits::kVocabTokens);
+  if (input.data == nullptr && input.rows > 0) fail(Code::invalid_argument, "the input is null");
+  check_range("vocab_size", options.vocab_size.value_or(input.columns), 1, input.columns);
+  check_range("top_logprobs", options.top_logprobs, 0, limits::kVocabTokens);
+  check_range("mask_cap", options.mask_cap, 0, limits::kVocabTokens);
+  check_settings();
+  if (!options.token_ids_per_row) {
+    for (const auto id : options.token_ids) check_range("token_ids", id, -1, input.columns - 1);
+  } else if (ids_per_output() * outputs_ != options.token_ids.size()) {
+    fail(Code::invalid_argument, "token_ids has {} values, which {} rows cannot share equally",
+         options.token_ids.size(), outputs_);
+  }
+}
+
+void Batch::check_settings() const {
+  const SampleOptions& options = *options_;
+  const auto rows = static_cast<std::size_t>(input_->rows);
+  check_length("temperature", options.temperature, rows, outputs_);
+  check_length("top_k", options.top_k, rows, outputs_);
+  check_length("top_p", options.top_p, rows, outputs_);
+  check_length("min_p", options.min_p, rows, outputs_);
+  check_length("position", options.position, outputs_, outputs_);
+  if (options.seed) check_length("seed", *options.seed, outputs_, outputs_);
+  check_scalar("temperature", options.temperature, limits::kTemperature);
+  check_scalar("top_p", options.top_p, 1);
+  check_scalar("min_p", options.min_p, 1);
+  if (options.position.is_scalar()) check_range("position", options.position[0], 0, INT64_MAX);
+  if (options.input == InputKind::probabilities &&
+      (!options.temperature.is_scalar() || options.temperature[0] != 1)) {
+    fail(Code::invalid_argument, "probabilities take no temperature; give the logits instead");
+  }
+}
+
+SampleSizes Batch::sizes() const {
+  const std::size_t mask = outputs_ * static_cast<std::size_t>(options_->mask_cap);
+  const std::size_t top = outputs_ * static_cast<std::size_t>(options_->top_logprobs);
+  return {.tokens = outputs_,
+          .valid = outputs_,
+          .logprobs = options_->logprobs ? outputs_ : 0,
+          .kept_logprobs = outputs_,
+          .kept_counts = outputs_,
+          .cutoffs = outputs_,
+          .mask_ids = mask,
+          .mask_logprobs = mask,
+          .top_ids = top,
+          .top_logprobs = top,
+          .token_logprobs = outputs_ * ids_per_output()};
+}
+
+std::size_t Batch::ids_per_output() const {
+  const std::size_t lists = options_->token_ids_per_row ? std::max<std::size_t>(outputs_, 1) : 1;
+  return options_->token_ids.size() / lists;
+}
+
+std::span<const std::int64_t> Batch::token_ids(std::size_t output) const {
+  const std::size_t count = ids_per_output();
+  return options_->token_ids.subspan(options_->token_ids_per_row ? output * count : 0, count);
+}
+
+std::optional<Settings> Batch::settings(std::size_t output, std::uint64_t fresh_seed) const {
+  const SampleOptions& options = *options_;
+  const auto rows = static_cast<std::size_t>(input_->rows);
+  const std::size_t row =
+      options.indices ? static_cast<std::size_t>((*options.indices)[output]) : output;
+  if (row >= rows) return std::nullopt;
+  const auto own = [&](const auto& setting) {
+    return setting[setting.size() == rows ? row : output];
+  };
+  const float temperature =
+      options.temperature[options.temperature.size() == outputs_ ? output : row];
+  const auto is_id = [&](std::int64_t id) { return id >= -1 && id < input_->columns; };
+  if (!is_up_to(temperature, limits::kTemperature) || !is_up_to(own(options.top_p), 1) ||
+      !is_up_to(own(options.min_p), 1) || options.position[output] < 0 ||
+      !std::ranges::all_of(token_ids(output), is_id)) {
+    return std::nullopt;
+  }
+  const auto top_k = static_cast<std::size_t>(std::max<std::int64_t>(own(options.top_k), 0));
+  const auto position = static_cast<std::uint64_t>(options.position[output]);
+  return Settings{
+      .input_row = row,
+      .greedy = temperature == 0,
+      .temperature = temperature == 0 ? 1 : temperature,
+      .top_k = top_k > 0 && top_k < vocab_ ? top_k : SIZE_MAX,
+      .top_p = own(options.top_p),
+      .min_p = own(options.min_p),
+      .order = options.order,
+      .random = options.seed ? random_bits((*options.seed)[output], position,
+                                           options.independent_rows ? output : 0)
+                             : random_bits(fresh_seed, 0, output),
+  };
+}
+
+}  // namespace rollcast::sampling
