@@ -1,0 +1,23 @@
+// Which files make up the checkpoint at a path, as people and trainers leave them.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace rollcast {
+
+struct Shard {
+  std::filesystem::path path;
+  std::optional<std::vector<std::string>> names;  // What an index places here; else all it holds.
+};
+
+struct Layout {
+  std::vector<Shard> shards;
+  std::string warning;
+};
+
+Layout find_layout(const std::filesystem::path& path);
+
+}  // namespace rollcast

@@ -1,0 +1,14 @@
+// What tensors' names say about their place in a model.
+#pragma once
+
+#include <string_view>
+
+namespace rollcast {
+
+// Compares runs of digits by value, so that "layers.2" comes before "layers.10".
+bool name_less(std::string_view a, std::string_view b);
+
+// "model.layers.3." for "model.layers.3.mlp.up_proj.weight"; the whole name outside any layer.
+std::string_view layer_of(std::string_view name);
+
+}  // namespace rollcast

@@ -1,0 +1,131 @@
+#include "checkpoint/shelf.h"
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "checkpoint/adoption.h"
+#include "checkpoint/store_writer.h"
+
+namespace rollcast {
+namespace {
+
+struct Filled {
+  Stores stores;
+  std::vector<std::size_t> files_to_unlink;
+};
+
+void add_files(const Checkpoint& checkpoint, bool adopting, StoreWriter& writer, Filled& filled) {
+  std::vector<std::vector<StoredTensor>> by_file(checkpoint.paths().size());
+  for (const StoredTensor& tensor : checkpoint.tensors()) {
+    if (!writer.has(tensor.name)) by_file[tensor.file].push_back(tensor);
+  }
+  std::vector<StoredTensor> to_copy;
+  for (std::size_t file = 0; file < by_file.size(); ++file) {
+    if (adopting && is_in_shared_memory(checkpoint.paths()[file])) {
+      filled.files_to_unlink.push_back(file);
+      if (auto store = adopt(checkpoint, file, by_file[file])) {
+        filled.stores.push_back(std::move(store));
+        continue;
+      }
+    }
+    std::ranges::move(by_file[file], std::back_inserter(to_copy));
+  }
+  writer.add(checkpoint, to_copy);
+  checkpoint.check_unchanged();
+}
+
+Filled fill(std::shared_ptr<SharedMemory> memory, const WeightSource& source,
+            const RegisterOptions& options) {
+  Filled filled;
+  StoreWriter writer(std::move(memory), options.on_progress);
+  if (source.tensors) source.tensors([&](std::span<const TensorView> some) { writer.add(some); });
+  if (source.files) {
+    add_files(*source.files, options.adopt_files && !options.pooled, writer, filled);
+  }
+  filled.stores.push_back(std::move(writer).finish());
+  std::erase_if(filled.stores,
+                [](const auto& store) { return store->manifest().entries().empty(); });
+  return filled;
+}
+
+}  // namespace
+
+void Shelf::add(const std::string& name, const WeightSource& source,
+                const RegisterOptions& options) {
+  claim(name, options.pooled);
+  Filled filled;
+  try {
+    filled = fill(options.pooled ? pool_.take() : std::make_shared<SharedMemory>("rollcast-store"),
+                  source, options);
+  } catch (...) {
+    const std::scoped_lock lock(mutex_);
+    unclaim(name);
+    throw;
+  }
+  if (source.files) {
+    for (const std::size_t file : filled.files_to_unlink) unlink_file(*source.files, file);
+  }
+  const std::scoped_lock lock(mutex_);
+  checkpoints_.emplace(name, std::move(filled.stores));
+}
+
+void Shelf::claim(const std::string& name, bool pooled) {
+  if (name.size() > limits::kNameBytes) {
+    fail(Code::limit_exceeded, "a checkpoint's name has {} bytes; the limit is {}", name.size(),
+         limits::kNameBytes);
+  }
+  const std::scoped_lock lock(mutex_);
+  if (claimed_.contains(name)) {
+    fail(Code::invalid_argument, "checkpoint {} is already registered; unregister it first",
+         quote(name));
+  }
+  if (pooled && pool_user_) {
+    fail(Code::invalid_argument, "checkpoint {} has the shared memory pool; unregister it first",
+         quote(*pool_user_));
+  }
+  claimed_.insert(name);
+  if (pooled) pool_user_ = name;
+}
+
+void Shelf::unclaim(const std::string& name) {
+  claimed_.erase(name);
+  if (pool_user_ == name) pool_user_.reset();
+}
+
+void Shelf::remove(const std::string& name) {
+  std::unique_lock lock(mutex_);
+  const auto removed = checkpoints_.extract(name);
+  if (removed) unclaim(name);
+  lock.unlock();  // Freeing is slow.
+  if (!removed) fail_unknown(name);
+}
+
+std::vector<std::string> Shelf::names() const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<std::string> names;
+  names.reserve(checkpoints_.size());
+  for (const auto& [name, stores] : checkpoints_) names.push_back(name);
+  return names;
+}
+
+Stores Shelf::find(const std::string& name) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = checkpoints_.find(name);
+  return found != checkpoints_.end() ? found->second : Stores();
+}
+
+std::shared_ptr<const HostStore> Shelf::find(std::uint64_t store) const {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [name, stores] : checkpoints_) {
+    for (const auto& held : stores) {
+      if (held->id() == store) return held;
+    }
+  }
+  return nullptr;
+}
+
+void Shelf::fail_unknown(const std::string& name) const {
+  fail(Code::not_found, "checkpoint {} is not registered; there are {}", quote(name),
+       quote_some(names()));
+}
+
+}  // namespace rollcast

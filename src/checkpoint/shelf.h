@@ -1,0 +1,43 @@
+// The checkpoints that one rank has registered. Thread-safe. A failed call changes nothing.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "checkpoint/host_store.h"
+#include "checkpoint/memory_pool.h"
+#include "rollcast/weight_source.h"
+
+namespace rollcast {
+
+class Shelf {
+ public:
+  void add(const std::string& name, const WeightSource& source, const RegisterOptions& options);
+
+  // Whoever still reads the stores keeps them until it is done.
+  void remove(const std::string& name);
+
+  void release_pool() { pool_.release(); }
+
+  std::vector<std::string> names() const;
+
+  Stores find(const std::string& name) const;                        // None for an unknown name.
+  std::shared_ptr<const HostStore> find(std::uint64_t store) const;  // Null for an unknown one.
+
+  [[noreturn]] void fail_unknown(const std::string& name) const;
+
+ private:
+  void claim(const std::string& name, bool pooled);
+  void unclaim(const std::string& name);
+
+  mutable std::mutex mutex_;
+  std::set<std::string> claimed_;  // Registered, or on the way.
+  std::optional<std::string> pool_user_;
+  std::map<std::string, Stores> checkpoints_;
+  MemoryPool pool_;
+};
+
+}  // namespace rollcast
