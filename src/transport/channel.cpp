@@ -1,0 +1,140 @@
+#include "transport/channel.h"
+
+#include <array>
+
+#include "base/random.h"
+#include "base/text.h"
+#include "transport/unix_socket.h"
+#include "transport/zmq/guarded.h"
+
+namespace rollcast::transport {
+namespace {
+
+constexpr std::string_view kScheme = "ipc://";
+
+// A peer's last message travels through ZeroMQ's thread, so its hang-up can get here first.
+constexpr long kOvertakingMilliseconds = 250;
+
+std::string side_name(const std::string& address) { return address.substr(kScheme.size()) + ".fd"; }
+
+}  // namespace
+
+// A context for each channel costs little, and leaves no thread behind to break a later fork.
+struct Channel::Zmq {
+  Zmq() {
+    socket.set(zmq::sockopt::linger,
+               static_cast<int>(std::chrono::milliseconds(limits::kFarewell).count()));
+    socket.set(zmq::sockopt::maxmsgsize, static_cast<std::int64_t>(limits::kMessageBytes));
+    socket.set(zmq::sockopt::reconnect_ivl, kNeverReconnect);
+  }
+
+  // Unlike cppzmq's, these calls return when a signal interrupts them.
+  bool try_send(const Bytes& message) {
+    return zmq_send(socket.handle(), message.data(), message.size(), ZMQ_DONTWAIT) >= 0;
+  }
+  bool try_receive(zmq::message_t& message) {
+    return zmq_msg_recv(message.handle(), socket.handle(), ZMQ_DONTWAIT) >= 0;
+  }
+
+  zmq::context_t context;
+  zmq::socket_t socket{context, zmq::socket_type::pair};
+};
+
+Channel::Channel(std::string address)
+    : address_(std::move(address)), zmq_(guarded([] { return std::make_unique<Zmq>(); })) {}
+
+Channel::Channel(Channel&&) noexcept = default;
+Channel::~Channel() = default;
+
+Channel Channel::listen() {
+  Channel channel(fmt::format("{}@rollcast-{:016x}", kScheme, fresh_random()));
+  guarded([&] {
+    const uid_t user = ::geteuid();
+    if (zmq_setsockopt(channel.zmq_->socket.handle(), ZMQ_IPC_FILTER_UID, &user, sizeof user) !=
+        0) {
+      throw zmq::error_t();
+    }
+    channel.zmq_->socket.bind(channel.address_);
+  });
+  channel.listener_ = listen_unix(side_name(channel.address_));
+  return channel;
+}
+
+Channel Channel::connect(const std::string& address, const Wait& wait) {
+  if (!address.starts_with(kScheme)) {
+    fail(Code::invalid_argument, "a worker connects only to ipc:// addresses, not to {}",
+         quote(address));
+  }
+  Channel channel(address);
+  channel.side_ = connect_unix(side_name(address));
+  guarded([&] { channel.zmq_->socket.connect(address); });
+  channel.introduce(wait);
+  return channel;
+}
+
+void Channel::accept(const Wait& wait) {
+  side_ = accept_unix(listener_, wait);
+  listener_ = {};
+  introduce(wait);
+}
+
+// Each side hands over a descriptor for its own process. A trainer's forked children inherit its
+// sockets and keep them open after it dies, so a hang-up alone could come late.
+void Channel::introduce(const Wait& wait) {
+  send_packet(side_, Bytes(1), {watch_this_process().get()});
+  if (Packet received = receive_packet(side_, wait); !received.descriptors.empty()) {
+    peer_process_ = std::move(received.descriptors[0]);
+  }
+}
+
+// Whether the event has come, or the peer has gone.
+bool Channel::poll(short event, std::chrono::milliseconds time) {
+  // A hang-up shows as ZMQ_POLLERR, which needs no asking.
+  std::array<zmq_pollitem_t, 3> items = {{{zmq_->socket.handle(), 0, event, 0},
+                                          {nullptr, side_.get(), 0, 0},
+                                          {nullptr, peer_process_.get(), ZMQ_POLLIN, 0}}};
+  return zmq_poll(items.data(), peer_process_ ? 3 : 2, time.count()) > 0;
+}
+
+bool Channel::has_news() { return side_ && poll(ZMQ_POLLIN, {}); }
+
+void Channel::await(short event, const Wait& wait) {
+  for (;; wait.check()) {
+    if (!poll(event, limits::kPollInterval)) continue;
+    zmq_pollitem_t item{zmq_->socket.handle(), 0, event, 0};
+    const int ready = zmq_poll(&item, 1, event == ZMQ_POLLIN ? kOvertakingMilliseconds : 0);
+    if (ready > 0) return;
+    if (ready < 0) continue;  // A signal came.
+    drop_unsent();
+    fail(Code::unavailable, "the peer has exited or closed the connection");
+  }
+}
+
+void Channel::send(const Bytes& message, const Wait& wait) {
+  if (message.size() > limits::kMessageBytes) {
+    fail(Code::limit_exceeded, "a message has {} bytes; the limit is {}", message.size(),
+         limits::kMessageBytes);
+  }
+  for (; !zmq_->try_send(message); wait.check()) await(ZMQ_POLLOUT, wait);
+}
+
+Bytes Channel::receive(const Wait& wait) {
+  zmq::message_t message;
+  for (await(ZMQ_POLLIN, wait); !zmq_->try_receive(message); await(ZMQ_POLLIN, wait)) wait.check();
+  const auto* bytes = message.data<std::byte>();
+  return {bytes, bytes + message.size()};
+}
+
+void Channel::drop_unsent() { zmq_->socket.set(zmq::sockopt::linger, 0); }
+
+void Channel::send_if_possible(const Bytes& message) noexcept { zmq_->try_send(message); }
+
+void Channel::send_memory(const MemoryHandle& handle) { transport::send_memory(side_, &handle); }
+
+MemoryHandle Channel::receive_memory(const Wait& wait) {
+  auto handle = transport::receive_memory(side_, wait);
+  if (!handle) fail(Code::corrupt, "the peer sent no memory");
+  return std::move(*handle);
+}
+
+}  // namespace rollcast::transport

@@ -1,0 +1,166 @@
+#include "transport/group/member.h"
+
+#include "transport/pulse.h"
+
+namespace rollcast::transport::group {
+
+Member::Member(std::unique_ptr<Port> port, std::string hub, int rank, int ranks)
+    : port_(std::move(port)),
+      hub_(std::move(hub)),
+      rank_(static_cast<std::uint32_t>(rank)),
+      ranks_(static_cast<std::uint32_t>(ranks)),
+      thread_([this](const std::stop_token& stop) { run(stop); }) {}
+
+// NOLINTBEGIN(bugprone-unchecked-optional-access): there is an operation from `enter` to `leave`.
+template <typename Condition>
+void Member::await(std::unique_lock<std::mutex>& lock, const Wait& wait, Condition condition) {
+  const auto has_ended = [&] { return condition() || operation_->failure; };
+  while (!changed_.wait_for(lock, limits::kPollInterval, has_ended)) {
+    operation_->unchecked_beats = 0;
+    lock.unlock();
+    wait.check();
+    lock.lock();
+  }
+  if (!condition()) std::rethrow_exception(operation_->failure);
+}
+
+void Member::post(Kind kind, Body body) {
+  outbox_.push_back({kind, operation_->ticket, std::move(body)});
+  port_->wake();
+}
+
+void Member::enter(const std::string& operation, Seconds patience, const Wait& wait) {
+  std::unique_lock lock(mutex_);
+  operation_ = {++tickets_, operation, patience};
+  post(Kind::enter, body_of(operation));
+  try {
+    await(lock, wait, [&] { return operation_->started; });
+  } catch (const Error& error) {
+    if (error.code() != Code::timeout) throw;
+    if (!lock) lock.lock();
+    if (!welcome_) fail(Code::timeout, "rank 0 is not at {}: {}", hub_, error.what());
+    fail(Code::timeout, "{} did not come: {}", absentees_, error.what());
+  }
+}
+
+Bytes Member::exchange(Bytes contribution, const Wait& wait) {
+  std::unique_lock lock(mutex_);
+  post(Kind::data, Body::of(std::move(contribution)));
+  await(lock, wait, [&] { return operation_->shared.has_value(); });
+  return *std::exchange(operation_->shared, std::nullopt);
+}
+
+void Member::check() {
+  const std::scoped_lock lock(mutex_);
+  operation_->unchecked_beats = 0;
+  // What came before a failure still counts: rank 0 may exit as soon as it has shared the last.
+  if (operation_->failure && !operation_->shared) std::rethrow_exception(operation_->failure);
+}
+// NOLINTEND(bugprone-unchecked-optional-access)
+
+void Member::leave(const std::optional<Error>& error) {
+  std::unique_lock lock(mutex_);
+  const bool was_waiting = is_waiting();
+  if (operation_) post(Kind::leave, error ? body_of(*error) : Body());
+  operation_.reset();
+  if (!was_waiting || !error) return;
+  changed_.wait_for(lock, limits::kFarewell, [&] { return ticket_left_ == tickets_ || !welcome_; });
+}
+
+void Member::run(const std::stop_token& stop) {
+  const std::stop_callback on_stop(stop, [&] { port_->wake(); });
+  Pulse pulse;
+  std::optional<Event> event;
+  for (bool may_dial = true;; event = port_->poll(pulse.time_left())) {
+    const bool stopping = stop.stop_requested();
+    const std::scoped_lock lock(mutex_);
+    try {
+      if (event && event->loss) throw Error(*event->loss);
+      if (event) handle(Frame::parse(*event));
+      if (pulse.is_due()) {
+        may_dial = true;
+        beat();
+      }
+      // An idle rank whose job has ended must not wander into the next one on that port.
+      if (peer_ == 0 && (is_waiting() || !was_ever_welcome_) && std::exchange(may_dial, false)) {
+        dial();
+      }
+    } catch (...) {
+      lose_hub(current_error());
+    }
+    for (Letter& letter : std::exchange(outbox_, {})) {
+      if (welcome_) send(*port_, peer_, letter.kind, letter.ticket, std::move(letter.body));
+    }
+    changed_.notify_all();
+    if (stopping) break;
+  }
+  if (!welcome_) port_->hang_up(peer_);
+}
+
+void Member::dial() {
+  peer_ = port_->dial(hub_);
+  missed_beats_ = 0;
+  WireWriter out;
+  out.put(rank_);
+  out.put(ranks_);
+  send(*port_, peer_, Kind::hello, 0, Body::of(out.take()));
+}
+
+void Member::handle(const Frame& frame) {
+  missed_beats_ = 0;
+  if (frame.kind == Kind::beat) absentees_ = text_of(frame.body);
+  if (frame.kind == Kind::leave) ticket_left_ = frame.ticket;
+  if (frame.kind == Kind::failed && frame.ticket == 0) throw WireReader(frame.body).get_error();
+  if (frame.kind == Kind::welcome) {
+    welcome_ = was_ever_welcome_ = true;
+    absentees_ = "some ranks";
+    trouble_.reset();
+    outbox_.clear();
+    if (operation_ && is_waiting()) post(Kind::enter, body_of(operation_->name));
+  }
+  if (!operation_ || frame.ticket != operation_->ticket || operation_->failure) return;
+  if (frame.kind == Kind::start) operation_->started = true;
+  if (frame.kind == Kind::more || frame.kind == Kind::data) append(operation_->arriving, frame);
+  if (frame.kind == Kind::data) operation_->shared = std::exchange(operation_->arriving, {});
+  if (frame.kind == Kind::failed) {
+    operation_->failure = std::make_exception_ptr(GroupError(WireReader(frame.body).get_error()));
+  }
+}
+
+void Member::beat() {
+  // Old trouble may be long over, so its time runs only while this rank is trying again.
+  if (!is_waiting()) trouble_age_ = 0;
+  if (trouble_ && operation_ && is_waiting() && ++trouble_age_ > limits::kBeatsToReturn) {
+    operation_->failure = std::make_exception_ptr(*trouble_);
+    trouble_.reset();
+  }
+  if (peer_ == 0) return;
+  if (++missed_beats_ > limits::kMissedBeats) throw silence();
+  if (welcome_) send(*port_, peer_, Kind::beat, 0);
+  if (operation_ && operation_->started && !operation_->failure &&
+      ++operation_->unchecked_beats * limits::kBeatInterval > operation_->patience) {
+    const Error error(Code::timeout, fmt::format("its caller has been stuck in {} for over {} s",
+                                                 operation_->name, operation_->patience.count()));
+    operation_->failure = std::make_exception_ptr(error);
+    post(Kind::leave, body_of(error));
+  }
+}
+
+void Member::lose_hub(const Error& cause) {
+  port_->hang_up(std::exchange(peer_, 0));
+  const bool was_welcome = std::exchange(welcome_, false);
+  // Rank 0 may just not have started yet.
+  if (!was_welcome && (cause.code() == Code::not_found || cause.code() == Code::unavailable))
+    return;
+  const Error error =
+      was_welcome ? Error(Code::unavailable, fmt::format("rank 0 is lost: {}", cause.what()))
+                  : Error(cause.code(), fmt::format("cannot join {}: {}", hub_, cause.what()));
+  if (operation_ && operation_->started) {
+    if (!operation_->failure) operation_->failure = std::make_exception_ptr(error);
+    return;
+  }
+  if (!trouble_) trouble_age_ = is_waiting() ? missed_beats_ : 0;
+  trouble_ = error;
+}
+
+}  // namespace rollcast::transport::group

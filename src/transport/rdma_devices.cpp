@@ -1,0 +1,73 @@
+#include "transport/rdma_devices.h"
+
+#include <algorithm>
+#include <fstream>
+#include <sstream>
+
+namespace rollcast::transport {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kAmazon = "0x1d0f";
+constexpr std::size_t kMostSelected = 32;  // As in NCCL.
+
+std::vector<std::string> names_in(const fs::path& folder) {
+  std::vector<std::string> names;
+  std::error_code missing;
+  for (const auto& entry : fs::directory_iterator(folder, missing)) {
+    names.push_back(entry.path().filename());
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+bool take_prefix(std::string_view& text, char prefix) {
+  const bool found = text.starts_with(prefix);
+  if (found) text.remove_prefix(1);
+  return found;
+}
+
+}  // namespace
+
+std::vector<RdmaDevice> list_rdma_devices(const fs::path& folder) {
+  std::vector<RdmaDevice> devices;
+  for (const std::string& name : names_in(folder)) {
+    const auto ports = names_in(folder / name / "ports");
+    std::string vendor;
+    std::ifstream(folder / name / "device" / "vendor") >> vendor;
+    devices.push_back({name, ports.empty() ? "1" : ports[0], vendor == kAmazon});
+  }
+  return devices;
+}
+
+std::vector<RdmaDevice> select_rdma_devices(std::span<const RdmaDevice> devices,
+                                            std::string_view list) {
+  while (take_prefix(list, ' ')) {
+  }
+  const bool excluding = take_prefix(list, '^');
+  const bool exact = take_prefix(list, '=');
+  std::string spaced(list);
+  std::ranges::replace(spaced, ',', ' ');
+  std::vector<std::string> names;
+  std::istringstream words(spaced);
+  for (std::string word; words >> word;) names.push_back(word.substr(0, word.find(':')));
+
+  std::vector<RdmaDevice> selected;
+  for (const RdmaDevice& device : devices) {
+    const bool named = std::ranges::any_of(names, [&](const std::string& name) {
+      return exact ? device.name == name : device.name.starts_with(name);
+    });
+    if (named != excluding && selected.size() < kMostSelected) selected.push_back(device);
+  }
+  if (selected.empty()) selected.assign(devices.begin(), devices.end());
+  return selected;
+}
+
+const RdmaDevice& rdma_device_for(std::span<const RdmaDevice> devices, int local_rank,
+                                  int local_ranks) {
+  const auto ranks = static_cast<std::size_t>(local_ranks);
+  return devices[static_cast<std::size_t>(local_rank) % ranks * devices.size() / ranks];
+}
+
+}  // namespace rollcast::transport
