@@ -1,0 +1,124 @@
+#include "update/messages.h"
+
+#include <array>
+
+#include "base/text.h"
+
+namespace rollcast::protocol {
+namespace {
+
+constexpr std::uint32_t kMagic = 0x50574352;  // "RCWP"
+
+void put(WireWriter& out, const Hello& hello) { out.put_text(hello.device_key); }
+
+void put(WireWriter& out, const Offer& offer) {
+  out.put_text(offer.version);
+  out.put(offer.partial);
+  out.put_bytes(offer.manifest.serialize());
+}
+
+void put(WireWriter& out, const Wants& wants) {
+  out.put_list(wants.slices, [&](const Want& want) {
+    out.put<std::uint64_t>(want.tensor);
+    out.put_slice(want.slice);
+  });
+}
+
+void put(WireWriter& out, const Stage& stage) { out.put(stage.reused); }
+void put(WireWriter& /*out*/, const Pause& /*pause*/) {}
+
+void put(WireWriter& out, const Load& load) {
+  out.put_list(load.parts, [&](const PlacedPart& placed) {
+    for (const std::uint64_t n : {placed.part.tensor, placed.part.begin, placed.part.bytes}) {
+      out.put(n);
+    }
+    out.put(placed.memory);
+    out.put<std::uint64_t>(placed.offset);
+  });
+}
+
+void put(WireWriter& /*out*/, const Commit& /*commit*/) {}
+void put(WireWriter& /*out*/, const Ack& /*ack*/) {}
+
+void put(WireWriter& out, const Abort& abort) {
+  out.put(abort.code);
+  out.put_text(std::string_view(abort.reason).substr(0, limits::kErrorTextBytes));
+  out.put(abort.touched);
+}
+
+Wants get_wants(WireReader& in) {
+  return {
+      in.get_list(limits::kTensors, [&] { return Want{in.get<std::uint64_t>(), in.get_slice()}; })};
+}
+
+Load get_load(WireReader& in) {
+  const auto number = [&] { return in.get<std::uint64_t>(); };
+  return {in.get_list(limits::kTensors, [&] {
+    return PlacedPart{{number(), number(), number()}, in.get<std::uint32_t>(), number()};
+  })};
+}
+
+Message get_body(WireReader& in) {
+  switch (const auto tag = in.get<std::uint8_t>()) {
+    case 0:
+      return Hello{in.get_text(limits::kNameBytes)};
+    case 1:
+      return Offer{in.get_text(limits::kNameBytes), in.get_up_to(true),
+                   Manifest::parse(in.get_bytes(limits::kMessageBytes))};
+    case 2:
+      return get_wants(in);
+    case 3:
+      return Stage{in.get_up_to(true)};
+    case 4:
+      return Pause{};
+    case 5:
+      return get_load(in);
+    case 6:
+      return Commit{};
+    case 7:
+      return Ack{};
+    case 8:
+      return Abort{in.get_up_to(Code::internal), in.get_text(limits::kErrorTextBytes),
+                   in.get_up_to(true)};
+    default:
+      fail(Code::corrupt, "unknown message type {}", tag);
+  }
+}
+
+}  // namespace
+
+void check_weight_version(std::string_view version) {
+  if (version.size() > limits::kNameBytes || printable(version, limits::kNameBytes) != version) {
+    fail(Code::invalid_argument,
+         "a weight version must be printable UTF-8 of at most {} bytes, got {}", limits::kNameBytes,
+         quote(version));
+  }
+}
+
+Bytes encode(const Message& message) {
+  WireWriter out;
+  out.put(kMagic);
+  out.put(kVersion);
+  out.put(static_cast<std::uint8_t>(message.index()));
+  std::visit([&](const auto& body) { put(out, body); }, message);
+  return out.take();
+}
+
+Message decode(std::span<const std::byte> wire) {
+  WireReader in(wire);
+  in.expect_protocol(kMagic, kVersion);
+  Message message = get_body(in);
+  in.expect_end();
+  return message;
+}
+
+void out_of_turn(const Message& message) {
+  if (const auto* abort = std::get_if<Abort>(&message)) {
+    throw Error(abort->code, printable(abort->reason, limits::kErrorTextBytes));
+  }
+  constexpr std::array<std::string_view, std::variant_size_v<Message> - 1> kNames = {
+      "Hello", "Offer", "Wants", "Stage", "Pause", "Load", "Commit", "Ack"};
+  fail(Code::corrupt, "the peer sent {} out of turn", kNames.at(message.index()));
+}
+
+}  // namespace rollcast::protocol

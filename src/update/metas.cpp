@@ -1,0 +1,161 @@
+#include "rollcast/metas.h"
+
+#include <charconv>
+#include <set>
+
+#include "base/file.h"
+#include "base/hex.h"
+#include "base/json.h"
+#include "checkpoint/torch_names.h"
+#include "update/catalog.h"
+
+namespace rollcast {
+namespace {
+
+// Users store metas, so every format that was released stays readable.
+constexpr std::string_view kMark = "rollcast:";
+constexpr std::string_view kFormat = "rollcast:1:";
+constexpr auto kLargest = static_cast<std::int64_t>(limits::kTensorBytes);
+
+Json json_of(const ManifestEntry& entry) {
+  return {{"name", entry.name},
+          {"dtype", torch_name_of(entry.dtype).value_or(std::string(name_of(entry.dtype)))},
+          {"shape", entry.shape},
+          {"aligned_size", Manifest::aligned(entry.bytes())},
+          {"offset", entry.offset}};
+}
+
+Json json_of(const Holder& holder) {
+  Json stores = Json::array();
+  for (const auto& [id, manifest, digests] : holder.stores) {
+    Json tensors = Json::array();
+    for (const ManifestEntry& entry : manifest.entries()) tensors.push_back(json_of(entry));
+    stores.push_back({{"metas", std::move(tensors)},
+                      {"ptr", id},
+                      {"size", manifest.store_bytes()},
+                      {"digests", to_hex(std::as_bytes(std::span(digests)))}});
+  }
+  WireWriter contact;
+  holder.contact.put(contact);
+  return {{"p2p_store_addr", std::string(kFormat) + to_hex(contact.take())},
+          {"rdma_device", holder.rdma_device},
+          {"memory_buffer_metas_list", std::move(stores)}};
+}
+
+const Json& list_at(const Fields& fields, std::string_view key) {
+  const Json& list = fields.at(key);
+  if (!list.is_array()) {
+    fail(Code::invalid_argument, "{} must be a list, got {}", quote(key), describe(list));
+  }
+  return list;
+}
+
+ManifestEntry entry_from(const Fields& fields) {
+  const auto name = fields.get<std::string>("name");
+  return within(
+      [&] { return "tensor " + quote(name); },
+      [&] {
+        const auto type = fields.get<std::string>("dtype");
+        const auto dtype = type.starts_with("torch.") ? dtype_from_torch(type) : dtype_named(type);
+        if (!dtype) fail(Code::unsupported, "unknown dtype {}", quote(type));
+        Shape shape;
+        for (const Json& n : list_at(fields, "shape"))
+          shape.push_back(as<std::int64_t>(n, "shape"));
+        return ManifestEntry{name, *dtype, shape, Slice::whole(shape),
+                             static_cast<std::size_t>(fields.bounded("offset", 0, kLargest))};
+      });
+}
+
+StoreRecord store_from(const Fields& fields) {
+  std::vector<ManifestEntry> entries;
+  for (const Json& tensor : list_at(fields, "metas")) {
+    entries.push_back(entry_from(Fields(tensor, "an element of 'metas'")));
+  }
+  const auto digests = fields.get<std::string>("digests");
+  return {static_cast<std::uint64_t>(fields.bounded("ptr", 0, INT64_MAX)),
+          Manifest(std::move(entries)),
+          within("'digests'", [&] { return digests_in(from_hex(digests)); })};
+}
+
+transport::Contact contact_from(std::string_view text) {
+  if (!text.starts_with(kMark)) {
+    fail(Code::unsupported, "Rollcast did not write this; the running instances must use it too");
+  }
+  if (!text.starts_with(kFormat)) {
+    fail(Code::unsupported, "a later Rollcast wrote this, in a format that this one cannot read");
+  }
+  const Bytes wire = from_hex(text.substr(kFormat.size()));
+  WireReader in(wire);
+  transport::Contact contact = transport::Contact::get(in);
+  in.expect_end();
+  if (contact.zmq.empty()) fail(Code::corrupt, "it has no address");
+  return contact;
+}
+
+Holder holder_from(const std::string& key, const Fields& fields) {
+  Holder holder;
+  const char* end = key.data() + key.size();
+  if (const auto [stop, error] = std::from_chars(key.data(), end, holder.rank);
+      error != std::errc() || stop != end || holder.rank < 0) {
+    fail(Code::invalid_argument, "expected a rank's number as the key");
+  }
+  const auto address = fields.get<std::string>("p2p_store_addr", "");
+  holder.contact = within("'p2p_store_addr'", [&] { return contact_from(address); });
+  holder.rdma_device = fields.get<std::string>("rdma_device", "");
+  for (const Json& store : list_at(fields, "memory_buffer_metas_list")) {
+    holder.stores.push_back(store_from(Fields(store, "an element of 'memory_buffer_metas_list'")));
+  }
+  return holder;
+}
+
+}  // namespace
+
+Metas Metas::from_json(std::string_view text) {
+  if (text.starts_with('\x80')) {
+    fail(Code::unsupported, "the metas are a pickle, which is never read; save them as JSON");
+  }
+  const Json json = parse_json(text);
+  std::vector<Holder> holders;
+  for (const auto& item : Fields(json, "the metas").json().items()) {
+    holders.push_back(within("the metas of rank " + quote(item.key()), [&] {
+      return holder_from(item.key(), Fields(item.value(), "they"));
+    }));
+  }
+  std::ranges::stable_sort(holders, {}, &Holder::rank);
+  return Metas(std::make_shared<const Catalog>(std::move(holders)));
+}
+
+std::string Metas::to_json() const {
+  Json json = Json::object();
+  for (const Holder& holder : catalog_->holders()) {
+    auto key = static_cast<std::size_t>(holder.rank);
+    while (json.contains(std::to_string(key))) ++key;  // Merged jobs each have a rank 0.
+    json[std::to_string(key)] = json_of(holder);
+  }
+  return to_text(json);
+}
+
+Metas Metas::load(const std::filesystem::path& path) {
+  const File file(path);
+  return within(quote(path.native()), [&] {
+    if (file.size() > limits::kJsonFileBytes) {
+      fail(Code::limit_exceeded, "it has {} bytes; the limit is {}", file.size(),
+           limits::kJsonFileBytes);
+    }
+    return from_json(file.read_text(0, file.size()));
+  });
+}
+
+void Metas::save(const std::filesystem::path& path) const { write_private_file(path, to_json()); }
+
+Metas Metas::merge(std::span<const Metas> several) {
+  std::vector<Holder> holders;
+  for (const Metas& metas : several) {
+    std::ranges::copy(metas.catalog_->holders(), std::back_inserter(holders));
+  }
+  return Metas(std::make_shared<const Catalog>(std::move(holders)));
+}
+
+const Manifest& Metas::manifest() const { return catalog_->manifest(); }
+
+}  // namespace rollcast

@@ -1,0 +1,78 @@
+#include "update/plan.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/limits.h"
+#include "base/text.h"
+#include "checkpoint/names.h"
+
+namespace rollcast {
+
+void check_wants(const Manifest& manifest, std::span<const Want> wants) {
+  for (const auto& [tensor, slice] : wants) {
+    if (tensor >= manifest.entries().size()) {
+      fail(Code::invalid_argument, "the loader wants tensor {} of {}", tensor,
+           manifest.entries().size());
+    }
+    const ManifestEntry& entry = manifest.entries()[tensor];
+    if (!entry.slice.contains(slice)) {
+      fail(Code::shape_mismatch, "{}: the loader wants {} at {}, and the store has {} at {}",
+           quote(entry.name), to_string(slice.extents), to_string(slice.offsets),
+           to_string(entry.slice.extents), to_string(entry.slice.offsets));
+    }
+    if (bits_of(entry.dtype) < 8 && slice != entry.slice) {
+      fail(Code::unsupported, "{}: {} values are packed, and cannot be sliced", quote(entry.name),
+           name_of(entry.dtype));
+    }
+  }
+}
+
+std::size_t choose_bucket_bytes(const Manifest& manifest, std::size_t limit) {
+  std::size_t largest = 64 * limits::kMiB;
+  std::string_view layer;
+  std::size_t layer_bytes = 0;
+  for (const ManifestEntry& entry : manifest.entries()) {
+    const bool goes_on = std::exchange(layer, layer_of(entry.name)) == layer_of(entry.name);
+    layer_bytes = (goes_on ? layer_bytes : 0) + entry.bytes();
+    if (goes_on) largest = std::max(largest, layer_bytes);
+  }
+  return std::min(largest, limit);
+}
+
+std::vector<Bucket> plan_buckets(const Manifest& manifest, std::span<const std::size_t> tensors,
+                                 std::size_t bucket_bytes,
+                                 FunctionRef<bool(std::size_t)> is_remote) {
+  const std::size_t stretch =
+      std::max<std::size_t>(bucket_bytes / limits::kPieceBytes, 1) * limits::kPieceBytes;
+  const auto entry = [&](std::size_t i) -> auto& { return manifest.entries()[tensors[i]]; };
+
+  std::vector<Bucket> buckets;
+  std::size_t filled = 0;
+  const auto make_room = [&](std::size_t bytes) {
+    if (!buckets.empty() && filled + bytes <= bucket_bytes) return;
+    if (buckets.empty() || !buckets.back().empty()) buckets.emplace_back();
+    filled = 0;
+  };
+  const auto add = [&](std::size_t tensor, std::size_t bytes) {
+    const std::size_t step = bytes > bucket_bytes && is_remote(tensor) ? stretch : bytes;
+    std::size_t begin = 0;
+    do {
+      make_room(bytes);
+      buckets.back().push_back({tensor, begin, std::min(step, bytes - begin)});
+      filled += bytes;
+    } while ((begin += step) < bytes);
+  };
+  for (std::size_t first = 0, end = 0; first < tensors.size(); first = end) {
+    const std::string_view layer = layer_of(entry(first).name);
+    std::size_t layer_bytes = 0;
+    for (; end < tensors.size() && layer_of(entry(end).name) == layer; ++end) {
+      layer_bytes += entry(end).bytes();
+    }
+    if (layer_bytes <= bucket_bytes) make_room(layer_bytes);
+    for (std::size_t i = first; i < end; ++i) add(tensors[i], entry(i).bytes());
+  }
+  return buckets;
+}
+
+}  // namespace rollcast

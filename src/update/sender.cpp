@@ -1,0 +1,247 @@
+#include "update/sender.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/random.h"
+#include "update/errand.h"
+#include "update/roster.h"
+#include "update/supply.h"
+#include "update/worker_links.h"
+
+namespace rollcast {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// For the workers of ranks that were not chosen. Nothing listens there.
+constexpr std::string_view kNoAddress = "ipc://@rollcast-not-chosen";
+
+class Sender : Sending {
+ public:
+  explicit Sender(Sending sending)
+      : Sending(std::move(sending)),
+        keys_(options.device_keys.value_or(std::vector{device_key})),
+        group_(station.placement().group),
+        chosen_(options.ranks.empty() || std::ranges::count(options.ranks, group_.rank) > 0),
+        links_(chosen_ ? keys_ : std::vector<std::string>()) {}
+  Sender(const Sender&) = delete;
+  Sender(Sender&&) = delete;
+  Sender& operator=(const Sender&) = delete;
+  Sender& operator=(Sender&&) = delete;
+  ~Sender() = default;
+
+  UpdateReport run() {
+    try {
+      meet();
+      prepare();
+      write();
+      return report_;
+    } catch (...) {
+      const Error error = current_error();
+      links_.abort(error);
+      round.abandon({error.code(), fmt::format("{}: {}", step_, error.what())});
+      throw UpdateError(
+          error.code(),
+          fmt::format("the update{} stopped {}: {}; {}", keys_.size() == 1 ? " of " + keys_[0] : "",
+                      step_, error.what(), outcome()),
+          touched());
+    }
+  }
+
+ private:
+  void meet() {
+    enter(Phase::gather, "while gathering the ranks");
+    const std::set<int> ranks(options.ranks.begin(), options.ranks.end());
+    round.enter(fmt::format("the {}update of {} as version {} to {}",
+                            options.partial ? "partial " : "", subject, quote(options.version),
+                            ranks.empty() ? "all" : fmt::format("ranks {}", ranks)),
+                check_);
+    check_options(options);
+    if (!ranks.empty() && (*ranks.begin() < 0 || *ranks.rbegin() >= group_.ranks)) {
+      fail(Code::invalid_argument, "the ranks {} are not all in a world of {}", ranks,
+           group_.ranks);
+    }
+    catalog_ = find_catalog(check_);
+    if (!links_.empty() && catalog_->holders().empty()) {
+      fail(Code::not_found, "no rank holds any tensor of {}", subject);
+    }
+    roster_ = Roster::of(round.exchange(introduction().serialize(), check_));
+    if (chosen_ && request) {
+      errand_ =
+          std::make_unique<Errand>([call = std::move(request), handles = roster_.handles](
+                                       std::stop_token stop) { call(handles, std::move(stop)); });
+    }
+  }
+
+  Introduction introduction() {
+    Introduction own{
+        .feed = feed_id_,
+        .catalog = catalog_->fingerprint(),
+        .bucket_limit = bucket_limit(options.memory_fraction, station.placement().local_ranks),
+        .receives = !links_.empty(),
+        .handles = links_.handles()};
+    if (group_.ranks > 1) own.contact = station.contact();
+    for (const std::string& key : keys_) {
+      if (!chosen_) own.handles.emplace_back(key, kNoAddress);
+    }
+    return own;
+  }
+
+  // Everything that can be done while the engine still serves.
+  void prepare() {
+    const Manifest& manifest = catalog_->manifest();
+    enter(Phase::connect, "before its worker connected");
+    links_.connect(wait());
+
+    enter(Phase::offer, "at the check of the manifest");
+    const auto tensors = links_.offer({options.version, options.partial, manifest}, wait());
+    report_.tensors = tensors.size();
+    report_.bytes = links_.most_bytes_wanted();
+
+    enter(Phase::stage, "while staging");
+    const std::size_t bucket_bytes = options.bucket_bytes > 0
+                                         ? options.bucket_bytes
+                                         : choose_bucket_bytes(manifest, roster_.bucket_limit);
+    supply_ = std::make_unique<Supply>(
+        Supply::Setup{station, *catalog_, roster_.receivers, feed_id_, bucket_bytes}, tensors,
+        [&](const MemoryHandle& memory, bool reused) {
+          return links_.stage(memory, reused, wait());
+        });
+    report_.network_bytes = supply_->network_bytes();
+    report_.transport = supply_->transport();
+    for (const std::size_t i : tensors) progress_.bytes_total += manifest.entries()[i].bytes();
+    await_others("staging");
+    supply_->start();
+    step_ = "while fetching the first bucket";
+    if (!supply_->loads().empty()) supply_->await(0, wait());
+  }
+
+  void write() {
+    enter(Phase::pause, "while the engine was pausing");
+    links_.pause(wait());
+    // From here another rank may write, unless the hub says that none got past.
+    others_touched_ = group_.ranks > 1;
+    try {
+      await_others("pausing");
+    } catch (const transport::GroupError&) {
+      others_touched_ = false;
+      throw;
+    }
+
+    const auto pause = Clock::now();
+    const auto& loads = supply_->loads();
+    enter(Phase::load, "before the first bucket");
+    for (std::size_t i = 0; i < loads.size(); ++i) {
+      step_ = fmt::format("at bucket {} of {}, fetching", i + 1, loads.size());
+      supply_->await(i, wait());
+      step_ = fmt::format("at bucket {} of {}, loading", i + 1, loads.size());
+      links_.load(loads[i], wait());
+      supply_->release(i);
+      for (const auto& placed : loads[i].parts) progress_.bytes_done += placed.part.bytes;
+      report_progress();
+    }
+    await_others("loading");
+    supply_.reset();
+
+    enter(Phase::commit, "at the commit");
+    links_.commit(wait());
+    report_.paused = Clock::now() - pause;
+    committed_ = group_.ranks == 1;
+    step_ = "after the commit";
+    if (errand_) errand_->finish(wait());
+    share_reports();
+    close_phase();
+  }
+
+  void share_reports() {
+    if (group_.ranks == 1) return;
+    step_ = "while the other ranks were committing";
+    WireWriter out;
+    for (const std::uint64_t n : {report_.tensors, report_.bytes, report_.network_bytes})
+      out.put(n);
+    out.put_text(report_.transport);
+    report_.network_bytes = 0;
+    for (const Bytes& said : round.exchange(out.take(), check_)) {
+      WireReader in(said);
+      report_.tensors = std::max<std::size_t>(report_.tensors, in.get<std::uint64_t>());
+      report_.bytes = std::max<std::size_t>(report_.bytes, in.get<std::uint64_t>());
+      report_.network_bytes += in.get<std::uint64_t>();
+      report_.transport = std::max(report_.transport, in.get_text(limits::kNameBytes));
+    }
+  }
+
+  void await_others(std::string_view doing) {
+    if (group_.ranks == 1) return;
+    step_ = fmt::format("while the other ranks were {}", doing);
+    round.exchange({}, check_);
+  }
+
+  void enter(Phase phase, std::string step) {
+    close_phase();
+    progress_.phase = phase;
+    step_ = std::move(step);
+    report_progress();
+  }
+
+  void close_phase() {
+    const auto now = Clock::now();
+    const std::chrono::duration<double> time = now - std::exchange(phase_start_, now);
+    report_.phases[static_cast<std::size_t>(progress_.phase)] += time;
+    report_.total += time;
+  }
+
+  void report_progress() const {
+    if (options.on_progress) options.on_progress(progress_);
+  }
+
+  transport::Wait wait() const { return transport::Wait(options.timeout, check_); }
+
+  bool touched() const { return links_.touched() || others_touched_; }
+
+  std::string_view outcome() const {
+    if (committed_) return "the worker has the new weights";
+    return touched() ? "the model may be mixed until an update succeeds" : "the model is untouched";
+  }
+
+  std::vector<std::string> keys_;
+  const transport::GroupOptions& group_;
+  bool chosen_;
+  std::uint64_t feed_id_ = fresh_random();
+  // A worker's or a rank's own account of a failure says more than the request's, so it goes first.
+  std::function<void()> check_ = [this] {
+    report_progress();
+    links_.check();
+    round.check();
+    if (errand_) errand_->check();
+  };
+  std::shared_ptr<const Catalog> catalog_;
+  Roster roster_;
+  std::unique_ptr<Supply> supply_;
+  // Outlives the links, whose closing is what frees a worker that the request is waiting for.
+  std::unique_ptr<Errand> errand_;
+  WorkerLinks links_;
+  Progress progress_{Phase::gather, 0, 0};
+  Clock::time_point phase_start_ = Clock::now();
+  std::string step_;
+  UpdateReport report_;
+  bool others_touched_ = false;
+  bool committed_ = false;
+};
+
+}  // namespace
+
+void check_options(const UpdateOptions& options) {
+  transport::check_timeout(options.timeout);
+  protocol::check_weight_version(options.version);
+  if (options.device_keys && options.device_keys->size() > limits::kWorkersPerRank) {
+    fail(Code::limit_exceeded, "a rank can serve {} workers, not {}", limits::kWorkersPerRank,
+         options.device_keys->size());
+  }
+}
+
+UpdateReport send_update(Sending sending) { return Sender(std::move(sending)).run(); }
+
+}  // namespace rollcast

@@ -1,0 +1,70 @@
+// Brings one update's tensors within reach of a rank's workers. Not thread-safe.
+//
+// What lies on this host is mapped where it is. The rest streams through a Feed.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "update/messages.h"
+#include "update/station.h"
+
+namespace rollcast {
+
+class Supply {
+ public:
+  // Has the workers map some memory, and returns its number. It is `reused` if its content changes
+  // from one bucket to another.
+  using Stage = FunctionRef<std::uint32_t(const MemoryHandle&, bool reused)>;
+
+  // What these refer to must outlive the supply.
+  struct Setup {
+    Station& station;
+    const Catalog& catalog;
+    std::span<const Receiver> receivers;
+    std::uint64_t feed_id;
+    std::size_t bucket_bytes;
+  };
+
+  // `tensors` are indices into the catalog's manifest, in order.
+  Supply(const Setup& setup, std::span<const std::size_t> tensors, Stage stage);
+  Supply(const Supply&) = delete;
+  Supply& operator=(const Supply&) = delete;
+  ~Supply();
+
+  const std::vector<protocol::Load>& loads() const { return loads_; }
+  std::size_t network_bytes() const { return network_bytes_; }
+  std::string_view transport() const { return transport_; }
+
+  // Once every rank has its supply, since they pull from each other.
+  void start();
+
+  // Returns when the load's bytes are in place. They stay until it is released.
+  void await(std::size_t load, const transport::Wait& wait);
+  void release(std::size_t load);
+
+ private:
+  struct Location {
+    std::uint32_t memory;
+    std::size_t offset;
+  };
+
+  std::optional<Location> locate(std::size_t tensor, Stage stage);
+  std::optional<MemoryHandle> obtain(const Place& place);
+  void set_up_feed(std::vector<Feed::Piece> pieces, Stage stage);
+
+  Setup setup_;
+  Stores own_stores_;
+  std::map<std::size_t, std::optional<transport::Borrower>> borrowers_;  // By holder.
+  std::map<const StoreRecord*, std::optional<std::uint32_t>> staged_;
+  std::uint32_t memories_ = 0;
+  std::vector<protocol::Load> loads_;
+  std::vector<std::optional<std::size_t>> turns_;  // For each load.
+  std::size_t network_bytes_ = 0;
+  std::string_view transport_;
+  std::vector<std::shared_ptr<SharedMemory>> slots_;
+  std::unique_ptr<Routes> routes_;
+  std::unique_ptr<Feed> feed_;
+};
+
+}  // namespace rollcast

@@ -1,0 +1,149 @@
+#include "update/worker_links.h"
+
+#include <algorithm>
+
+namespace rollcast {
+
+using transport::Wait;
+
+WorkerLinks::WorkerLinks(const std::vector<std::string>& device_keys) {
+  links_.reserve(device_keys.size());
+  for (const std::string& key : device_keys) links_.push_back({key, transport::Channel::listen()});
+}
+
+ZmqHandles WorkerLinks::handles() const {
+  ZmqHandles handles;
+  for (const Link& link : links_) handles.emplace_back(link.key, link.channel.address());
+  return handles;
+}
+
+// Runs `body`, which waits for one worker while `check` watches the others. Among several workers,
+// an error that is this one's doing gets its name.
+template <typename Body>
+void WorkerLinks::about(const Link& link, const Wait& wait, Body body) {
+  const Link* outer = std::exchange(awaited_, &link);
+  bool from_elsewhere = false;
+  try {
+    body(Wait(limits::kLongestTimeout, [&] {
+      from_elsewhere = true;
+      wait.check();
+      from_elsewhere = false;
+    }));
+    awaited_ = outer;
+  } catch (const Error& error) {
+    if (links_.size() == 1 || (from_elsewhere && !wait.has_run_out())) throw;
+    fail(error.code(), "the worker of {}: {}", link.key, error.what());
+  }
+}
+
+void WorkerLinks::ask(Link& link, const protocol::Message& message, const Wait& wait) {
+  about(link, wait, [&](const Wait& own) { link.channel.send(protocol::encode(message), own); });
+  link.is_asked = true;
+}
+
+void WorkerLinks::receive(Link& link, const Wait& wait) {
+  about(link, wait, [&](const Wait& own) {
+    protocol::Message message = protocol::decode(link.channel.receive(own));
+    const auto* abort = std::get_if<protocol::Abort>(&message);
+    if (abort != nullptr) link.touched = abort->touched;
+    if (abort != nullptr || !std::exchange(link.is_asked, false)) protocol::out_of_turn(message);
+    link.reply = std::move(message);
+  });
+}
+
+template <typename Expected>
+Expected WorkerLinks::answer(Link& link, const Wait& wait) {
+  while (!link.reply) receive(link, wait);
+  protocol::Message reply = std::move(*link.reply);
+  link.reply.reset();
+  return protocol::expect<Expected>(std::move(reply));
+}
+
+void WorkerLinks::await_acks(const Wait& wait) {
+  for (Link& link : links_) {
+    if (link.is_asked || link.reply) answer<protocol::Ack>(link, wait);
+  }
+}
+
+void WorkerLinks::ask_all(const protocol::Message& message, const Wait& wait) {
+  for (Link& link : links_) ask(link, message, wait);
+  await_acks(wait);
+}
+
+void WorkerLinks::connect(const Wait& wait) {
+  for (Link& link : links_) {
+    about(link, wait, [&](const Wait& own) { link.channel.accept(own); });
+    const auto hello = answer<protocol::Hello>(link, wait);
+    if (!hello.device_key.empty() && hello.device_key != link.key) {
+      fail(Code::invalid_argument, "the worker of {} connected instead", quote(hello.device_key));
+    }
+  }
+}
+
+std::vector<std::size_t> WorkerLinks::offer(const Offer& offer, const Wait& wait) {
+  const auto& entries = offer.manifest.entries();
+  for (Link& link : links_) ask(link, offer, wait);
+  for (Link& link : links_) {
+    const auto wants = answer<protocol::Wants>(link, wait).slices;
+    check_wants(offer.manifest, wants);
+    link.wanted.resize(entries.size());
+    std::size_t bytes = 0;
+    for (const auto& [tensor, slice] : wants) {
+      link.wanted[tensor] = true;
+      bytes += byte_size(entries[tensor].dtype, slice.extents);
+    }
+    most_bytes_wanted_ = std::max(most_bytes_wanted_, bytes);
+  }
+  std::vector<std::size_t> tensors;
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    if (std::ranges::any_of(links_, [&](const Link& l) { return l.wanted[i]; }))
+      tensors.push_back(i);
+  }
+  return tensors;
+}
+
+std::uint32_t WorkerLinks::stage(const MemoryHandle& handle, bool reused, const Wait& wait) {
+  for (Link& link : links_) {
+    about(link, wait, [&](const Wait& /*own*/) { link.channel.send_memory(handle); });
+  }
+  ask_all(protocol::Stage{reused}, wait);
+  return memories_++;
+}
+
+void WorkerLinks::pause(const Wait& wait) { ask_all(protocol::Pause{}, wait); }
+
+void WorkerLinks::load(const protocol::Load& load, const Wait& wait) {
+  for (Link& link : links_) {
+    protocol::Load own;
+    std::ranges::copy_if(load.parts, std::back_inserter(own.parts),
+                         [&](const auto& placed) { return link.wanted[placed.part.tensor]; });
+    if (own.parts.empty()) continue;
+    link.touched = true;
+    ask(link, own, wait);
+  }
+  await_acks(wait);
+}
+
+void WorkerLinks::commit(const Wait& wait) {
+  for (Link& link : links_) link.is_done = true;
+  ask_all(protocol::Commit{}, wait);
+}
+
+void WorkerLinks::check() {
+  for (Link& link : links_) {
+    // A worker may leave once it has answered the commit.
+    const bool has_left = link.is_done && !link.is_asked;
+    if (&link != awaited_ && !has_left && link.channel.has_news()) {
+      receive(link, Wait(limits::kPromptReply));
+    }
+  }
+}
+
+void WorkerLinks::abort(const Error& error) noexcept {
+  const Bytes last_words = protocol::encode(protocol::Abort{error.code(), error.what(), false});
+  for (Link& link : links_) link.channel.send_if_possible(last_words);
+}
+
+bool WorkerLinks::touched() const { return std::ranges::any_of(links_, &Link::touched); }
+
+}  // namespace rollcast

@@ -1,0 +1,93 @@
+#include "update/messages.h"
+
+#include <random>
+
+#include "expect_error.h"
+
+namespace rollcast::protocol {
+namespace {
+
+Manifest two_tensors() {
+  return Manifest::lay_out(
+      {{"odd", DType::u8, {3}, Slice::whole({3})},
+       {"shard", DType::bf16, {8, 6}, {.offsets = {4, 0}, .extents = {4, 6}}}});
+}
+
+std::vector<Message> one_of_each() {
+  return {Hello{"CPU-host-0"},
+          Offer{"v1", true, two_tensors()},
+          Wants{{{1, {{4, 2}, {1, 3}}}}},
+          Stage{true},
+          Pause{},
+          Load{{{{1, 0, 48}, 2, 64}}},
+          Commit{},
+          Ack{},
+          Abort{Code::timeout, "late", true}};
+}
+
+TEST(Manifest, DescribesSlicesAtAlignedOffsetsAndSurvivesTheWire) {
+  const Manifest manifest = two_tensors();
+  EXPECT_EQ(manifest.entries()[1].offset, 64);
+  EXPECT_EQ(manifest.store_bytes(), 64 + 4 * 6 * 2);
+  EXPECT_EQ(Manifest::parse(manifest.serialize()), manifest);
+}
+
+TEST(Manifest, RefusesWhatCannotBeAStore) {
+  const auto of = [](const std::vector<ManifestEntry>& entries) {
+    return [=] { Manifest::lay_out(entries); };
+  };
+  const ManifestEntry good{"w", DType::f32, {4}, Slice::whole({4})};
+  EXPECT_THAT(of({good, good}), Fails(Code::invalid_argument, "'w' is given twice"));
+  for (const Slice& slice :
+       {Slice{{3}, {2}}, {{-1}, {2}}, {{0, 0}, {1, 1}}, {{INT64_MAX}, {INT64_MAX}}}) {
+    EXPECT_THAT(of({{"w", DType::f32, {4}, slice}}),
+                Fails(Code::invalid_argument, "does not lie within"));
+  }
+  EXPECT_THAT(of({{std::string(1025, 'n'), DType::f32, {}, {}}}),
+              Fails(Code::limit_exceeded, "1025 bytes"));
+}
+
+TEST(Messages, EachSurvivesTheWire) {
+  for (const Message& message : one_of_each()) {
+    const Message back = decode(encode(message));
+    EXPECT_EQ(back.index(), message.index());
+    EXPECT_EQ(encode(back), encode(message));
+  }
+  const auto offer = expect<Offer>(decode(encode(one_of_each()[1])));
+  EXPECT_EQ(std::tie(offer.version, offer.partial, offer.manifest),
+            std::tuple("v1", true, two_tensors()));
+}
+
+TEST(Messages, AnotherVersionOrProtocolIsNamed) {
+  Bytes wire = encode(Ack{});
+  wire[4] = std::byte{9};
+  EXPECT_THAT([&] { decode(wire); }, Fails(Code::unsupported, "version 9"));
+  wire[0] = std::byte{0x80};  // How a pickle starts.
+  EXPECT_THAT([&] { decode(wire); }, Fails(Code::corrupt, "does not speak"));
+  Bytes manifest = two_tensors().serialize();
+  manifest[4] = std::byte{2};
+  EXPECT_THAT([&] { Manifest::parse(manifest); }, Fails(Code::unsupported, "version 2"));
+  EXPECT_THAT([] { expect<Ack>(Commit{}); }, Fails(Code::corrupt, "Commit out of turn"));
+}
+
+TEST(Messages, ADamagedOneIsRefusedOrMeansWhatItSays) {
+  std::mt19937_64 random(0);
+  for (const Message& message : one_of_each()) {
+    const Bytes whole = encode(message);
+    for (std::size_t size = 0; size < whole.size(); ++size) {
+      EXPECT_THAT([&] { decode(std::span(whole).first(size)); }, Fails(Code::corrupt, "cut short"));
+    }
+    for (int i = 0; i < 2000; ++i) {
+      Bytes wire = whole;
+      wire[random() % wire.size()] = static_cast<std::byte>(random());
+      try {
+        ASSERT_EQ(encode(decode(wire)), wire);
+      } catch (const Error& error) {
+        ASSERT_NE(error.code(), Code::internal);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace rollcast::protocol

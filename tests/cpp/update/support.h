@@ -1,0 +1,128 @@
+// A small model, and an engine that records what happens to it.
+#pragma once
+
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <map>
+#include <random>
+
+#include "expect_error.h"
+#include "rollcast/parameter_server.h"
+#include "rollcast/resident_weights.h"
+
+namespace rollcast {
+
+using Shapes = std::vector<std::tuple<std::string, DType, Shape>>;
+
+// Odd lengths and mixed types.
+inline Shapes three_tensors() {
+  return {{"a", DType::f8_e4m3, {3}}, {"b", DType::bf16, {1001, 7}}, {"c", DType::f64, {}}};
+}
+
+// With buckets of 1 MiB: a tensor five times that, an empty one, and more layers than slots.
+inline Shapes layered_model() {
+  Shapes shapes = {{"embed", DType::u8, {(5 << 20) + 3}}, {"empty", DType::f32, {0, 4}}};
+  for (const char layer : std::string("01234")) {
+    shapes.emplace_back(std::string("h.") + layer + ".a", DType::f8_e4m3, Shape{3});
+    shapes.emplace_back(std::string("h.") + layer + ".b", DType::f64, Shape{301, 301});
+  }
+  return shapes;
+}
+
+// The bytes depend on `seed`.
+struct Weights {
+  explicit Weights(int seed, const Shapes& shapes = three_tensors()) {
+    std::mt19937_64 random(static_cast<std::uint64_t>(seed));
+    for (const auto& [name, dtype, shape] : shapes) {
+      std::vector<std::byte>& own = bytes[name];
+      own.resize(byte_size(dtype, shape));
+      for (std::size_t at = 0; at < own.size(); at += 8) {
+        const std::uint64_t word = random();
+        std::memcpy(&own[at], &word, std::min<std::size_t>(8, own.size() - at));
+      }
+      views.push_back({name, dtype, shape, own});
+    }
+  }
+
+  // Unlike EXPECT_EQ on the bytes, this does not print megabytes.
+  bool same_as(const Weights& other) const {
+    return std::ranges::equal(views, other.views, [](const auto& a, const auto& b) {
+      return a.bytes.empty() || std::memcmp(a.bytes.data(), b.bytes.data(), a.bytes.size()) == 0;
+    });
+  }
+
+  std::map<std::string, std::vector<std::byte>> bytes;
+  std::vector<TensorView> views;
+};
+
+class TestEngine : public ResidentWeights {
+ public:
+  explicit TestEngine(const Shapes& shapes = three_tensors(), const std::string& device = "cpu")
+      : ResidentWeights(open_device(device)), live(0, shapes), worker(*open_device(device)) {
+    for (const TensorView& view : live.views)
+      add(view.name, view.dtype, view.shape, live.bytes[view.name].data());
+  }
+
+  std::vector<Want> check(const Offer& offer) override {
+    note("check " + offer.version);
+    return ResidentWeights::check(offer);
+  }
+  void begin() override { note("begin"); }
+  void load(std::span<const TensorView> tensors) override {
+    note("load " + tensors.front().name);
+    ResidentWeights::load(tensors);
+  }
+  void commit() override { note("commit"); }
+  void abort(bool touched) noexcept override {
+    events.emplace_back(touched ? "abort mixed" : "abort");
+  }
+
+  // Runs the worker on the request's own thread.
+  UpdateRequest request() {
+    return [this](const ZmqHandles& handles, const std::stop_token&) {
+      worker.update(handles, *this);
+    };
+  }
+
+  Weights live;
+  Worker worker;
+  std::vector<std::string> events;
+  std::function<void(const std::string&)> on_event;
+
+ private:
+  void note(const std::string& event) {
+    events.push_back(event);
+    if (on_event) on_event(event);
+  }
+};
+
+// By workers, whose mappings are the private ones.
+inline std::size_t mapped_stores() {
+  std::ifstream maps("/proc/self/maps");
+  std::size_t count = 0;
+  for (std::string line; std::getline(maps, line);) {
+    const bool is_private = line[line.find(' ') + 4] == 'p';
+    if (is_private && line.find("rollcast-store") != std::string::npos) ++count;
+  }
+  return count;
+}
+
+inline std::ptrdiff_t entries_in(const char* folder) {
+  return std::distance(std::filesystem::directory_iterator(folder), {});
+}
+
+class Updates : public testing::Test {
+ protected:
+  void SetUp() override { server.register_checkpoint("first", first.views); }
+
+  auto updating(const UpdateRequest& request, const UpdateOptions& options = {}) {
+    return [this, request, options] { server.update("first", request, options); };
+  }
+
+  Weights first{1};
+  ParameterServer server{*open_device("cpu")};
+  TestEngine engine;
+};
+
+}  // namespace rollcast
