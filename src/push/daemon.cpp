@@ -1,0 +1,95 @@
+#include "push/daemon.h"
+
+#include "rollcast/parameter_server.h"
+#include "transport/zmq/zmq_port.h"
+
+namespace rollcast {
+namespace {
+
+constexpr std::size_t kMostGuests = 64;
+
+// This host's rank in one Pusher's job. It ends at the first failure: the Pusher then invites anew.
+struct Guest {
+  void operator()(const std::stop_token& stop) const {
+    const auto check = [&] {
+      if (stop.stop_requested()) fail(Code::cancelled, "the daemon is shutting down");
+    };
+    try {
+      server->register_checkpoint(std::string(kPushedName), WeightSource());
+      for (WaitOptions wait{4 * limits::kPromptReply, check};;
+           wait.timeout = limits::kLongestTimeout) {
+        const std::string word = server->all_gather("", wait)[0];
+        if (!word.empty()) obey(Order::parse(word), check);
+      }
+    } catch (...) {
+      log(fmt::format("Left the job of {}: {}", invitation.hub.text(), current_error().what()));
+    }
+  }
+
+  void obey(const Order& order, const std::function<void()>& check) const {
+    std::vector<std::string> keys;
+    for (const WorkerName& worker : order.workers.at(static_cast<std::size_t>(invitation.rank))) {
+      keys.push_back(worker.key_here(device_kind));
+    }
+    const UpdateReport report = server->update(std::string(kPushedName), nullptr,
+                                               {.version = order.version,
+                                                .partial = order.partial,
+                                                .device_keys = keys,
+                                                .bucket_bytes = order.bucket_bytes,
+                                                .timeout = order.timeout,
+                                                .on_progress = [&](const Progress&) { check(); }});
+    log(fmt::format("Updated {} from {} in {:.3f} s", quote_some(keys), invitation.hub.text(),
+                    report.total.count()));
+  }
+
+  Invitation invitation;
+  std::string device_kind;
+  std::shared_ptr<ParameterServer> server;
+  Daemon::Log log;
+};
+
+}  // namespace
+
+Daemon::Daemon(const transport::HostPort& place, std::string device_kind, Job network, Log log)
+    : device_kind_(std::move(device_kind)), network_(std::move(network)), log_(std::move(log)) {
+  if (network_.token.empty()) {
+    fail(Code::permission_denied,
+         "a daemon takes weights from the network, so it needs a secret: set ROLLCAST_TOKEN here "
+         "and for the trainer");
+  }
+  const ParameterServer trial(*open_device(device_kind_), network_);  // Bad settings show now.
+  port_ = transport::open_zmq_port(network_.token, {{transport::resolve(place.host), place.port}});
+}
+
+void Daemon::run(const std::function<bool()>& should_stop) {
+  while (!should_stop()) {
+    guests_.remove_if([](const Errand& guest) { return guest.ends_within({}); });
+    const auto event = port_->poll(limits::kBeatInterval);
+    if (!event || event->loss) continue;
+    WireWriter refusal;
+    try {
+      accept(*event);
+    } catch (...) {
+      refusal.put_error(current_error());
+    }
+    port_->send(event->peer, invitation_head(), transport::Body::of(refusal.take()));
+  }
+}
+
+void Daemon::accept(const transport::Event& event) {
+  check_invitation_head(event.head);
+  const Invitation invitation = Invitation::parse(event.body.bytes);
+  if (guests_.size() >= kMostGuests) {
+    fail(Code::limit_exceeded, "it already serves {} trainers", kMostGuests);
+  }
+  Job job = network_;
+  job.rank = invitation.rank;
+  job.world_size = invitation.ranks;
+  job.master_host = invitation.hub.host;
+  job.master_port = invitation.hub.port;
+  guests_.emplace_back(Guest{invitation, device_kind_,
+                             std::make_shared<ParameterServer>(*open_device(device_kind_), job),
+                             log_});
+}
+
+}  // namespace rollcast

@@ -1,0 +1,36 @@
+// `rollcast ps --listen`: takes part in Pushers' jobs for the engines on this host.
+#pragma once
+
+#include <functional>
+#include <list>
+#include <memory>
+
+#include "push/invitation.h"
+#include "rollcast/job.h"
+#include "update/errand.h"
+
+namespace rollcast {
+
+class Daemon {
+ public:
+  using Log = std::function<void(const std::string&)>;  // Called from several threads.
+
+  // Throws unless `network` has a token.
+  Daemon(const transport::HostPort& place, std::string device_kind, Job network, Log log);
+
+  std::string address() const { return port_->address(); }
+
+  // Returns when `should_stop` says so.
+  void run(const std::function<bool()>& should_stop);
+
+ private:
+  void accept(const transport::Event& event);
+
+  std::string device_kind_;
+  Job network_;
+  Log log_;
+  std::unique_ptr<transport::Port> port_;
+  std::list<Errand> guests_;
+};
+
+}  // namespace rollcast

@@ -1,0 +1,73 @@
+#include "push/invitation.h"
+
+#include <bit>
+
+#include "rollcast/device.h"
+
+namespace rollcast {
+namespace {
+
+constexpr std::uint32_t kMark = 0x50444352;  // "RCDP"
+constexpr std::uint16_t kVersion = 1;
+
+}  // namespace
+
+Bytes invitation_head() {
+  WireWriter out;
+  out.put(kMark);
+  out.put(kVersion);
+  return out.take();
+}
+
+void check_invitation_head(std::span<const std::byte> head) {
+  WireReader(head).expect_protocol(kMark, kVersion);
+}
+
+Bytes Invitation::serialize() const {
+  WireWriter out;
+  out.put_text(hub.host);
+  for (const int number : {hub.port, rank, ranks}) out.put(number);
+  return out.take();
+}
+
+Invitation Invitation::parse(std::span<const std::byte> wire) {
+  WireReader in(wire);
+  Invitation invitation{
+      {in.get_text(limits::kNameBytes), in.get<int>()}, in.get<int>(), in.get<int>()};
+  in.expect_end();
+  if (invitation.rank < 1) fail(Code::corrupt, "a daemon cannot be rank {}", invitation.rank);
+  return invitation;
+}
+
+std::string WorkerName::key_here(std::string_view device_kind) const {
+  return key.empty() ? open_device(fmt::format("{}:{}", device_kind, local_rank))->key() : key;
+}
+
+std::string Order::serialize() const {
+  WireWriter out;
+  out.put_text(version);
+  out.put(partial);
+  out.put<std::uint64_t>(bucket_bytes);
+  out.put(std::bit_cast<std::uint64_t>(timeout.count()));
+  out.put_list(workers, [&](const std::vector<WorkerName>& of_rank) {
+    out.put_list(of_rank, [&](const WorkerName& worker) {
+      out.put_text(worker.key);
+      out.put(worker.local_rank);
+    });
+  });
+  const Bytes wire = out.take();
+  return {reinterpret_cast<const char*>(wire.data()), wire.size()};
+}
+
+Order Order::parse(std::string_view wire) {
+  WireReader in(std::as_bytes(std::span(wire)));
+  const auto worker = [&] { return WorkerName{in.get_text(limits::kNameBytes), in.get<int>()}; };
+  Order order{
+      in.get_text(limits::kNameBytes), in.get_up_to(true), in.get<std::uint64_t>(),
+      transport::Seconds(std::bit_cast<double>(in.get<std::uint64_t>())),
+      in.get_list(limits::kRanks, [&] { return in.get_list(limits::kWorkersPerRank, worker); })};
+  in.expect_end();
+  return order;
+}
+
+}  // namespace rollcast

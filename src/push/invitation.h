@@ -1,0 +1,50 @@
+// How a Pusher brings a daemon on another host into a job of its own, and directs it there.
+//
+// The invitation goes to the daemon's port, under the token. From then on the daemon's rank waits
+// in an all-gather for the Pusher's next word: nothing, which is a roll call, or an Order.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "transport/address.h"
+#include "transport/port.h"
+#include "transport/wait.h"
+
+namespace rollcast {
+
+inline constexpr std::string_view kPushedName = "pushed";
+
+struct Invitation {
+  transport::HostPort hub;
+  int rank;
+  int ranks;
+
+  Bytes serialize() const;
+  static Invitation parse(std::span<const std::byte> wire);
+};
+
+// A worker, by the key that its engine gave, or else by its device's number on its host.
+struct WorkerName {
+  std::string key;
+  int local_rank;
+
+  std::string key_here(std::string_view device_kind) const;
+};
+
+struct Order {
+  std::string version;
+  bool partial;
+  std::size_t bucket_bytes;
+  transport::Seconds timeout;
+  std::vector<std::vector<WorkerName>> workers;  // For each rank.
+
+  std::string serialize() const;
+  static Order parse(std::string_view wire);
+};
+
+// The reply to an invitation has this head too. Its body is an error, or nothing.
+Bytes invitation_head();
+void check_invitation_head(std::span<const std::byte> head);
+
+}  // namespace rollcast

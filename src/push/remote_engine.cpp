@@ -1,0 +1,55 @@
+#include "push/remote_engine.h"
+
+#include <charconv>
+
+namespace rollcast {
+
+std::shared_ptr<RemoteEngine> RemoteEngine::detect(const Endpoint& endpoint,
+                                                   const Patience& patience) {
+  const HttpClient http(endpoint);
+  // Older releases of SGLang have only the last.
+  for (const std::string_view route : {"/model_info", "/is_paused", "/get_model_info"}) {
+    const HttpReply reply = http.get(route, patience);
+    if (reply.status == 404) continue;
+    const Json json = http.successful(route, reply);
+    if (!json.is_object()) break;
+    const Fields fields(json, "the reply");
+    if (fields.find("device_key") != nullptr) return as_rollcast(http, fields);
+    if (fields.find("model_path") != nullptr) return as_sglang(http, patience);
+    if (fields.find("is_paused") != nullptr) return as_vllm(http, patience);
+  }
+  fail(Code::unsupported,
+       "{} is not SGLang, vLLM or Rollcast's server; vLLM has its control routes only with "
+       "VLLM_SERVER_DEV_MODE=1",
+       http.url());
+}
+
+std::string version_after(std::string_view old) {
+  constexpr std::string_view kNumbered = "update-";
+  std::uint64_t number = 0;
+  if (old.starts_with(kNumbered)) {
+    std::from_chars(old.data() + kNumbered.size(), old.data() + old.size(), number);
+  }
+  return fmt::format("{}{}", kNumbered, number + 1);
+}
+
+Json handles_as_json(const ZmqHandles& handles) {
+  Json addresses = Json::object();
+  for (const auto& [key, address] : handles) {
+    if (addresses.contains(key)) {
+      fail(Code::invalid_argument,
+           "two of the engine's ranks have the device {}; each needs its own LOCAL_RANK",
+           quote(key));
+    }
+    addresses[key] = address;
+  }
+  return addresses;
+}
+
+Json collective_rpc_body(const ZmqHandles& handles, std::chrono::duration<double> timeout) {
+  return {{"method", "update_weights_from_ipc"},
+          {"args", Json::array({handles_as_json(handles)})},
+          {"timeout", timeout.count()}};
+}
+
+}  // namespace rollcast

@@ -1,0 +1,69 @@
+// An inference engine, driven through its control routes. One object serves one update.
+//
+// The calls come in the order given, one at a time. They block, within their Patience.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "push/http_client.h"
+
+namespace rollcast {
+
+// What an engine says about itself before an update.
+struct EngineFacts {
+  int workers = 1;
+  std::string device_key;  // Of its one worker, if it tells.
+};
+
+class RemoteEngine {
+ public:
+  // Finds out what kind of engine answers there.
+  static std::shared_ptr<RemoteEngine> detect(const Endpoint& endpoint, const Patience& patience);
+
+  virtual ~RemoteEngine() = default;
+
+  const std::string& url() const { return http_.url(); }
+  const EngineFacts& facts() const { return facts_; }
+
+  // Throws if the update is `partial` and could leave an earlier failure's mixture in place.
+  virtual void pause(bool partial, const Patience& patience) = 0;
+
+  // Has the workers take the weights.
+  virtual void take(const ZmqHandles& handles, const std::string& version,
+                    const Patience& patience) = 0;
+
+  // Flushes the cache, sets the version and resumes. Returns the version, as the engine names it.
+  virtual std::string publish(const std::string& version, const Patience& patience) = 0;
+
+  // Instead, after a failure that wrote nothing: puts the engine back as `pause` found it.
+  virtual void restore(const Patience& patience) = 0;
+
+  // What it does after any other failure.
+  virtual std::string_view when_mixed() const { return "is left paused"; }
+
+ protected:
+  RemoteEngine(HttpClient http, EngineFacts facts)
+      : http_(std::move(http)), facts_(std::move(facts)) {}
+
+  const HttpClient& http() const { return http_; }
+
+ private:
+  HttpClient http_;
+  EngineFacts facts_;
+};
+
+std::shared_ptr<RemoteEngine> as_rollcast(HttpClient http, const Fields& model_info);
+std::shared_ptr<RemoteEngine> as_sglang(HttpClient http, const Patience& patience);
+std::shared_ptr<RemoteEngine> as_vllm(HttpClient http, const Patience& patience);
+
+// For an update that was given no version: "update-1", "update-2" and so on.
+std::string version_after(std::string_view old);
+
+// An object of addresses by device key. Throws if a key comes twice.
+Json handles_as_json(const ZmqHandles& handles);
+
+// The body that has vLLM's workers take the weights.
+Json collective_rpc_body(const ZmqHandles& handles, std::chrono::duration<double> timeout);
+
+}  // namespace rollcast

@@ -1,0 +1,152 @@
+#include "push/rollout.h"
+
+#include <atomic>
+#include <list>
+
+#include "update/errand.h"
+
+namespace rollcast {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using transport::Wait;
+
+// Calls `call(target, stop)` for all at once. The calls may outlive this, so `call` is copied.
+template <typename Call>
+void for_all(const std::vector<Target>& targets, const std::function<void()>& check,
+             const Call& call) {
+  std::list<Errand> errands;
+  for (const Target& target : targets) {
+    errands.emplace_back([call, target](const std::stop_token& stop) { call(target, stop); });
+  }
+  const Wait wait(limits::kLongestTimeout, [&] {
+    if (check) check();
+    for (Errand& errand : errands) errand.check();
+  });
+  for (Errand& errand : errands) errand.finish(wait);
+}
+
+// What the request's threads and the caller's tell each other. The request can outlive the call.
+struct Shared {
+  std::atomic<bool> has_staged = false;
+  std::atomic<int> unanswered_pauses = 0;
+};
+
+void pause(RemoteEngine& engine, bool partial, const Patience& patience, Shared& shared) {
+  ++shared.unanswered_pauses;
+  try {
+    engine.pause(partial, patience);
+  } catch (const Error& error) {
+    if (error.code() != Code::timeout && !patience.stop.stop_requested())
+      --shared.unanswered_pauses;
+    throw;
+  }
+  --shared.unanswered_pauses;
+}
+
+UpdateRequest request_for(const std::vector<Target>& targets, const UpdateOptions& options,
+                          const std::shared_ptr<Shared>& shared) {
+  return [targets, shared, version = options.version, partial = options.partial,
+          timeout = options.timeout](const ZmqHandles& all, const std::stop_token& stop_all) {
+    const auto check = [&] {
+      if (stop_all.stop_requested()) fail(Code::cancelled, "the update has failed");
+    };
+    for_all(targets, check, [=](const Target& target, const std::stop_token& stop) {
+      ZmqHandles handles;
+      for (const std::size_t i : target.handles) handles.push_back(all.at(i));
+      pause(*target.engine, partial, {timeout, stop}, *shared);
+      // The update's own deadlines bound this call: when one passes, it is asked to stop.
+      target.engine->take(handles, version, {limits::kLongestTimeout, stop});
+      if (!shared->has_staged) {
+        fail(Code::unavailable, "{} reported success without taking the weights",
+             target.engine->url());
+      }
+    });
+  };
+}
+
+// Returns what the user should hear of the engines' state.
+std::string clean_up(const std::vector<Target>& targets, bool touched, const Shared& shared) {
+  if (touched) {
+    if (targets.size() != 1) return targets.empty() ? "" : "; the engines do not serve a mixed one";
+    return fmt::format("; {} {}", targets[0].engine->url(), targets[0].engine->when_mixed());
+  }
+  std::list<std::future<void>> restoring;
+  for (const Target& target : targets) {
+    restoring.push_back(std::async(std::launch::async,
+                                   [&] { target.engine->restore({limits::kPromptReply, {}}); }));
+  }
+  try {
+    for (std::future<void>& one : restoring) one.get();
+    if (shared.unanswered_pauses == 0) return "";
+    return "; an engine has not answered the request to pause, and may yet pause and stay so";
+  } catch (const Error& error) {
+    return fmt::format("; it may still be paused, since {}", error.what());
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<RemoteEngine> find_engine(const Endpoint& endpoint, const WaitOptions& options,
+                                          std::chrono::duration<double> wait_for_start) {
+  const auto found = std::make_shared<std::shared_ptr<RemoteEngine>>();
+  const auto end = Clock::now() + wait_for_start;
+  Errand([=, timeout = options.timeout](const std::stop_token& stop) {
+    while (!*found) {
+      try {
+        *found = RemoteEngine::detect(endpoint, {timeout, stop});
+      } catch (const Error& error) {
+        if (error.code() != Code::unavailable || Clock::now() > end) throw;
+        std::this_thread::sleep_for(limits::kBeatInterval);
+      }
+    }
+  }).finish(Wait(limits::kLongestTimeout, options.check_cancelled));
+  return *found;
+}
+
+PushReport roll_out(const std::vector<Target>& targets, UpdateOptions options,
+                    FunctionRef<UpdateReport(UpdateRequest, const UpdateOptions&)> update) {
+  const auto shared = std::make_shared<Shared>();
+  Progress last{};
+  options.on_progress = [&, report = options.on_progress](const Progress& progress) {
+    shared->has_staged = progress.phase >= Phase::pause;
+    last = progress;
+    if (report) report(progress);
+  };
+  PushReport report;
+  try {
+    report = {update(request_for(targets, options, shared), options), options.version};
+  } catch (const UpdateError& error) {
+    throw UpdateError(error.code(), error.what() + clean_up(targets, error.touched(), *shared),
+                      error.touched());
+  }
+
+  const auto start = Clock::now();
+  const auto first_name = std::make_shared<std::string>(options.version);
+  try {
+    // Cancelling now would leave a good model paused, so that is only for an engine that is stuck.
+    const auto check = [&] {
+      if (Clock::now() - start < 2 * limits::kFarewell) return;
+      options.on_progress({Phase::resume, last.bytes_done, last.bytes_total});
+    };
+    for_all(targets, check,
+            [first_name, first = targets.empty() ? nullptr : targets[0].engine.get(),
+             version = options.version,
+             timeout = options.timeout](const Target& target, const std::stop_token& stop) {
+              std::string name = target.engine->publish(version, {timeout, stop});
+              if (target.engine.get() == first) *first_name = std::move(name);
+            });
+  } catch (...) {
+    const Error error = current_error();
+    throw UpdateError(
+        error.code(),
+        fmt::format("the new weights are loaded, but an engine may still be paused: {}",
+                    error.what()),
+        true);
+  }
+  report.weight_version = *first_name;
+  report.total += report.phases[static_cast<std::size_t>(Phase::resume)] = Clock::now() - start;
+  return report;
+}
+
+}  // namespace rollcast

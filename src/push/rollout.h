@@ -1,0 +1,26 @@
+// Takes engines through one update: pause, load, flush, version, resume.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "push/remote_engine.h"
+
+namespace rollcast {
+
+struct Target {
+  std::shared_ptr<RemoteEngine> engine;
+  std::vector<std::size_t> handles;  // Which of the update's handles are its workers'.
+};
+
+// Detects the engine, and keeps trying for `wait_for_start` while nothing answers.
+std::shared_ptr<RemoteEngine> find_engine(const Endpoint& endpoint, const WaitOptions& options,
+                                          std::chrono::duration<double> wait_for_start = {});
+
+// `update` is one of ParameterServer's, with its checkpoint filled in.
+PushReport roll_out(const std::vector<Target>& targets, UpdateOptions options,
+                    FunctionRef<UpdateReport(UpdateRequest, const UpdateOptions&)> update);
+
+}  // namespace rollcast
