@@ -1,0 +1,25 @@
+// The subcommands. Each adds its flags to the program, and runs from their callback.
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <filesystem>
+
+#include "rollcast/device.h"
+#include "rollcast/job.h"
+
+namespace rollcast::cli {
+
+void add_demo(CLI::App& program);
+void add_ps(CLI::App& program);
+void add_serve(CLI::App& program);
+void add_update(CLI::App& program);
+
+// `name` is a device, or a kind of which the rank takes its own.
+inline std::shared_ptr<Device> open_device_of(const Job& job, const std::string& name) {
+  const bool numbered = name.find(':') != std::string::npos;
+  return open_device(numbered ? name : name + ":" + std::to_string(job.local_rank));
+}
+
+inline std::filesystem::path this_program() { return std::filesystem::canonical("/proc/self/exe"); }
+
+}  // namespace rollcast::cli

@@ -1,0 +1,90 @@
+// The whole loop, through the same commands and routes that a user would type.
+#include <cstdio>
+#include <cstring>
+#include <memory>
+
+#include "base/limits.h"
+#include "cli/child.h"
+#include "cli/commands.h"
+#include "push/http_client.h"
+#include "serve/options.h"
+
+namespace rollcast::cli {
+namespace {
+
+struct Flags {
+  std::string model;
+  std::string served_model_name;
+  std::string prompt = "Reinforcement learning is";
+};
+
+template <typename... Args>
+void say(fmt::format_string<Args...> format, Args&&... args) {
+  fmt::print("{}\n", fmt::format(format, std::forward<Args>(args)...));
+  std::fflush(stdout);
+}
+
+std::string first_line(Child& child, std::string_view command) {
+  const std::optional<std::string> line = child.read_line();
+  if (!line) fail(Code::unavailable, "`rollcast {}` failed; its message is above", command);
+  return *line;
+}
+
+// Prints the server's continuation of the prompt, and returns its meta_info.
+Json show_sample(const HttpClient& server, const std::string& prompt) {
+  const Json request = {
+      {"text", prompt},
+      {"sampling_params",
+       {{"temperature", 0.7}, {"top_p", 0.9}, {"max_new_tokens", 48}, {"sampling_seed", 1}}}};
+  const HttpReply reply = server.post("/generate", request, {std::chrono::minutes(10)});
+  if (reply.status != 200)
+    fail(Code::internal, "/generate answered {}: {}", reply.status, reply.body);
+  const Json json = parse_json(reply.body);
+  say("\n   {}\n", printable(prompt + json.at("text").get<std::string>(), limits::kErrorTextBytes));
+  return json.at("meta_info");
+}
+
+void run(const Flags& flags) {
+  const std::string& name = flags.served_model_name.empty() ? flags.model : flags.served_model_name;
+  say("1. rollcast serve --load-format dummy: {} starts with random weights, and writes:",
+      quote(name));
+  Child server(this_program(),
+               {"serve", "--model", flags.model, "--served-model-name", name, "--port", "0",
+                "--load-format", "dummy", "--weight-version", "random"});
+  const HttpClient http({first_line(server, "serve").substr(std::strlen(serve::kReadyPrefix))});
+  show_sample(http, flags.prompt);
+
+  say("2. rollcast update: another process pushes the real checkpoint into server process {}.",
+      server.pid());
+  Child updater(this_program(), {"update", "--checkpoint-path", flags.model, "--endpoint",
+                                 http.url(), "--weight-version", "trained", "--json"});
+  const Json update = parse_json(first_line(updater, "update"));
+
+  say("\n3. Server process {} now writes, at temperature 0.7 and top-p 0.9:", server.pid());
+  const Json meta = show_sample(http, flags.prompt);
+  say("   weight version  {}", meta.at("weight_version").get<std::string>());
+  say("   update          {:.0f} MB in {:.3f} s, {:.2f} GB/s",
+      update.at("bytes").get<double>() / 1e6, update.at("update_seconds").get<double>(),
+      update.at("gigabytes_per_second").get<double>());
+  say("   sampler         {:.1f} µs per token", meta.at("sampling_us_per_token").get<double>());
+}
+
+}  // namespace
+
+void add_demo(CLI::App& program) {
+  const auto flags = std::make_shared<Flags>();
+  CLI::App& command = *program.add_subcommand(
+      "demo", "Serve random weights, push the real ones, and see the text change.");
+  command.add_option("--model", flags->model,
+                     "A Hugging Face folder or hub id; by default SmolLM2-135M-Instruct");
+  command.add_option("--served-model-name", flags->served_model_name,
+                     "The model's name in the output; by default, --model");
+  command.add_option("--prompt", flags->prompt, "The text to continue");
+  command.callback([flags] {
+    if (flags->model.empty())
+      fail(Code::invalid_argument, "give --model; only the Python package downloads one");
+    run(*flags);
+  });
+}
+
+}  // namespace rollcast::cli

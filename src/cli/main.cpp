@@ -1,0 +1,41 @@
+#include <csignal>
+#include <cstdio>
+
+#include "base/fail.h"
+#include "base/limits.h"
+#include "base/text.h"
+#include "cli/commands.h"
+
+namespace {
+
+int run(int argc, char** argv) {
+  CLI::App program("Weight updates and token sampling for reinforcement learning on LLMs.",
+                   "rollcast");
+  program.set_version_flag("--version", "rollcast " ROLLCAST_VERSION);
+  program.option_defaults()->always_capture_default();
+  program.require_subcommand(0, 1);
+  rollcast::cli::add_demo(program);
+  rollcast::cli::add_ps(program);
+  rollcast::cli::add_serve(program);
+  rollcast::cli::add_update(program);
+  try {
+    program.parse(argc, argv);
+    if (program.get_subcommands().empty()) throw CLI::CallForHelp();
+  } catch (const CLI::ParseError& error) {
+    return program.exit(error) == 0 ? 0 : 2;
+  }
+  return 0;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): only if printing fails.
+  try {
+    return run(argc, argv);
+  } catch (...) {
+    using namespace rollcast;
+    const Error error = current_error();
+    fmt::print(stderr, "rollcast: {}\n", printable(error.what(), limits::kErrorTextBytes));
+    return error.code() == Code::cancelled ? 128 + SIGINT : 1;
+  }
+}

@@ -1,0 +1,28 @@
+// Shows an update's progress on standard error: redrawn on a terminal, a line a phase elsewhere.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "rollcast/progress.h"
+
+namespace rollcast::cli {
+
+class ProgressBar {
+ public:
+  ProgressBar();
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+  ~ProgressBar() { end_line(); }
+
+  void show(const Progress& progress);
+
+ private:
+  void end_line() noexcept;
+
+  bool on_terminal_;
+  std::string_view label_;
+  std::string line_;
+};
+
+}  // namespace rollcast::cli

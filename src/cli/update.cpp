@@ -1,0 +1,185 @@
+#include <memory>
+#include <thread>
+
+#include "base/interrupt.h"
+#include "cli/commands.h"
+#include "cli/progress_bar.h"
+#include "cli/update_flags.h"
+#include "push/rollout.h"
+#include "update/sender.h"
+
+namespace rollcast::cli {
+namespace {
+
+using Seconds = std::chrono::duration<double>;
+
+void print(const PushReport& report, bool as_json) {
+  const auto bytes = static_cast<double>(report.bytes);
+  const double reading = report.phases[static_cast<std::size_t>(Phase::read)].count();
+  const double updating = report.total.count() - reading;
+  if (as_json) {
+    Json phases = Json::object();
+    for (std::size_t i = 0; i < kPhaseCount; ++i) {
+      phases[name_of(static_cast<Phase>(i))] = report.phases[i].count();
+    }
+    fmt::print("{}\n", to_text({{"weight_version", report.weight_version},
+                                {"tensors", report.tensors},
+                                {"bytes", report.bytes},
+                                {"network_bytes", report.network_bytes},
+                                {"transport", report.transport},
+                                {"read_seconds", reading},
+                                {"update_seconds", updating},
+                                {"pause_seconds", report.paused.count()},
+                                {"phase_seconds", phases},
+                                {"gigabytes_per_second", bytes / 1e9 / updating}}));
+  } else {
+    fmt::print(
+        "{} live: {} tensors, {:.1f} MB in {:.3f} s ({:.2f} GB/s), with a pause of {:.3f} s. "
+        "Reading took {:.3f} s.\n",
+        report.weight_version.empty() ? "The new weights are"
+                                      : "Weight version " + quote(report.weight_version) + " is",
+        report.tensors, bytes / 1e6, updating, bytes / 1e9 / updating, report.paused.count(),
+        reading);
+  }
+  std::fflush(stdout);
+}
+
+// Shows progress, and turns Ctrl-C into a cancellation for as long as that costs nothing.
+class Watcher {
+ public:
+  Watcher(const Interrupt& interrupt, bool shows) : interrupt_(interrupt) {
+    if (shows) bar_.emplace();
+  }
+
+  void operator()(const Progress& progress) {
+    if (interrupt_.has_come() && !writing_) fail(Code::cancelled, "interrupted");
+    // Stopping now would take the server down, to save a moment.
+    if (interrupt_.has_come() && !std::exchange(deferred_, true)) {
+      fmt::print(stderr,
+                 "\nrollcast: finishing the write; interrupt again to leave the model mixed\n");
+    }
+    writing_ = progress.phase >= Phase::load;
+    if (bar_) bar_->show(progress);
+  }
+
+  void finish() { bar_.reset(); }
+
+ private:
+  const Interrupt& interrupt_;
+  std::optional<ProgressBar> bar_;
+  bool writing_ = false;
+  bool deferred_ = false;
+};
+
+PushReport push(const UpdateFlags& flags, const UpdateOptions& options) {
+  const Checkpoint checkpoint = open_checkpoint(flags.checkpoint_path);
+  std::vector<Endpoint> engines;
+  for (const std::string& url : flags.endpoints) {
+    engines.push_back(flags.endpoint(url));
+    if (!flags.wait_for_engine_s) continue;
+    find_engine(engines.back(),
+                {options.timeout, [&] { options.on_progress({Phase::read, 0, 0}); }},
+                Seconds(*flags.wait_for_engine_s));
+  }
+  return Pusher(engines, flags.device)
+      .push({checkpoint, nullptr}, {.version = options.version,
+                                    .partial = options.partial,
+                                    .timeout = options.timeout,
+                                    .on_progress = options.on_progress});
+}
+
+void run(const UpdateFlags& flags) {
+  if (flags.checkpoint_path.empty() && !flags.joins()) {
+    throw CLI::RequiredError("--checkpoint-path, --load-metas-file or --metas-url");
+  }
+  const Job job = Job::from_environment();
+  const Interrupt interrupt;
+  Watcher watcher(interrupt, job.rank == 0);
+  const UpdateOptions options{.version = flags.weight_version,
+                              .partial = flags.partial,
+                              .timeout = Seconds(flags.timeout_s),
+                              .on_progress = std::ref(watcher)};
+  check_options(options);
+  const auto afterwards = [&](const PushReport& report) {
+    watcher.finish();
+    if (job.rank == 0) print(report, flags.json);
+    const auto end = std::chrono::steady_clock::now() + Seconds(flags.sleep_s);
+    while (!interrupt.has_come() && std::chrono::steady_clock::now() < end) {
+      std::this_thread::sleep_for(limits::kPollInterval);
+    }
+  };
+  if (job.world_size != 1 || flags.joins() || !flags.save_metas_file.empty()) {
+    update_as_rank(flags, job, options, afterwards);
+  } else {
+    afterwards(push(flags, options));
+  }
+}
+
+void add_engine_flags(CLI::App& command, UpdateFlags& flags) {
+  command.add_option("--endpoint", flags.endpoints, "An engine's URL; repeat it for several");
+  command.add_option("--uds", flags.uds, "A Unix socket to reach the endpoint through");
+  command.add_option("--admin-api-key", flags.api_key, "For the engine's control routes")
+      ->envname("SGLANG_ADMIN_API_KEY");
+  command.add_option("--daemon", flags.daemons,
+                     "HOST[:PORT] of `rollcast ps --listen` on each of the engine's hosts; by "
+                     "default the endpoint's host, unless that is this one");
+  command
+      .add_option("--inference-parallel-size", flags.parallel_size,
+                  "Workers in each engine; by default the engine is asked, or under a launcher 8")
+      ->check(CLI::Range(1, limits::kRanks));
+  command.add_option("--device", flags.device, "The kind of device that the engine runs on");
+  command
+      .add_option("--wait-for-engine", flags.wait_for_engine_s,
+                  "Seconds to wait for the engine to start; by default 0, or under a launcher the "
+                  "timeout")
+      ->check(CLI::NonNegativeNumber);
+}
+
+void add_joining_flags(CLI::App& command, UpdateFlags& flags) {
+  CLI::Option* save =
+      command.add_option("--save-metas-file", flags.save_metas_file,
+                         "Write what a new instance needs to pull from these ranks");
+  command
+      .add_option("--sleep-time", flags.sleep_s,
+                  "Seconds to go on serving new instances afterwards")
+      ->check(CLI::NonNegativeNumber);
+  command
+      .add_option("--load-metas-file", flags.load_metas_files,
+                  "Pull from the ranks that saved this; repeat it for spare sources")
+      ->excludes(save);
+  command.add_option("--metas-url", flags.metas_urls, "The same, with the metas at a URL")
+      ->excludes(save);
+}
+
+}  // namespace
+
+Checkpoint open_checkpoint(const std::string& path) {
+  Checkpoint checkpoint = Checkpoint::open(path);
+  if (!checkpoint.warning().empty()) warn(checkpoint.warning());
+  return checkpoint;
+}
+
+void add_update(CLI::App& program) {
+  const auto flags = std::make_shared<UpdateFlags>();
+  CLI::App& command = *program.add_subcommand(
+      "update", "Replace the weights of running engines. It also runs as a rank under torchrun.");
+  command.add_option("--checkpoint-path", flags->checkpoint_path,
+                     "A safetensors file, a folder or a hub id");
+  command.add_option("--checkpoint-name", flags->checkpoint_name, "What the ranks call it");
+  command.add_option("--weight-version", flags->weight_version,
+                     "The name of the new weights; by default one is made");
+  command
+      .add_option("--update-method", flags->method,
+                  "Under a launcher: update every instance, only the first (p2p), or both in turn")
+      ->check(CLI::IsMember({"broadcast", "p2p", "all"}));
+  command.add_flag("--partial", flags->partial,
+                   "Let tensors that the checkpoint lacks keep their values");
+  command.add_option("--timeout", flags->timeout_s,
+                     "Seconds to wait for each step of a silent peer");
+  command.add_flag("--json", flags->json, "Print the report as JSON");
+  add_engine_flags(command, *flags);
+  add_joining_flags(command, *flags);
+  command.callback([flags] { run(*flags); });
+}
+
+}  // namespace rollcast::cli

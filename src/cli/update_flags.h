@@ -1,0 +1,46 @@
+// What `rollcast update` was asked to do, and its two ways of doing it.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "rollcast/pusher.h"
+
+namespace rollcast::cli {
+
+struct UpdateFlags {
+  std::string checkpoint_path;
+  std::string checkpoint_name = "my-checkpoint-iter-0";
+  std::vector<std::string> endpoints = {"http://127.0.0.1:30000"};
+  std::vector<std::string> daemons;
+  std::string uds;
+  std::string api_key;
+  std::optional<int> parallel_size;
+  std::string method = "broadcast";
+  std::string save_metas_file;
+  std::vector<std::string> load_metas_files;
+  std::vector<std::string> metas_urls;
+  double sleep_s = 0;
+  std::optional<double> wait_for_engine_s;
+  std::string device = "cpu";
+  std::string weight_version;
+  double timeout_s = 300;
+  bool partial = false;
+  bool json = false;
+
+  bool joins() const { return !load_metas_files.empty() || !metas_urls.empty(); }
+  Endpoint endpoint(const std::string& url) const {
+    return {url, uds, api_key, daemons, parallel_size};
+  }
+};
+
+// Opens it, and passes on its warning.
+Checkpoint open_checkpoint(const std::string& path);
+
+// As one rank of `job`, beside its engine. `afterwards` runs while the rank still serves its share.
+void update_as_rank(const UpdateFlags& flags, const Job& job, UpdateOptions options,
+                    FunctionRef<void(const PushReport&)> afterwards);
+
+}  // namespace rollcast::cli

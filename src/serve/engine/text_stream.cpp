@@ -1,0 +1,50 @@
+#include "serve/engine/text_stream.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+namespace rollcast::serve {
+namespace {
+
+// Where a character that lacks its last bytes starts, or else the end.
+std::size_t start_of_unfinished(std::string_view text) {
+  for (std::size_t back = 1; back <= std::min<std::size_t>(text.size(), 3); ++back) {
+    const int length = std::countl_one(static_cast<unsigned char>(text[text.size() - back]));
+    if (length == 1) continue;  // A continuation byte.
+    return std::cmp_greater(length, back) ? text.size() - back : text.size();
+  }
+  return text.size();
+}
+
+}  // namespace
+
+std::optional<std::string> TextStream::append(std::string_view bytes) {
+  held_ += bytes;
+  std::optional<std::string> matched;
+  std::size_t earliest = held_.size();
+  for (const std::string& stop : stops_) {
+    if (const std::size_t at = held_.find(stop); at < earliest) {
+      earliest = at;
+      matched = stop;
+    }
+  }
+  held_.resize(earliest);
+  return matched;
+}
+
+std::string TextStream::take(bool last) {
+  const auto could_stop = [this](std::size_t at) {
+    const auto tail = std::string_view(held_).substr(at);
+    return std::ranges::any_of(stops_,
+                               [&](const std::string& stop) { return stop.starts_with(tail); });
+  };
+  std::size_t end = last ? held_.size() : 0;
+  for (const std::size_t whole = start_of_unfinished(held_); end < whole && !could_stop(end);)
+    ++end;
+  std::string text = held_.substr(0, end);
+  held_.erase(0, end);
+  return text;
+}
+
+}  // namespace rollcast::serve

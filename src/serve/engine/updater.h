@@ -1,0 +1,36 @@
+// Replaces the running engine's weights with what a parameter server offers. Thread-safe.
+#pragma once
+
+#include <atomic>
+#include <string>
+
+#include "rollcast/worker.h"
+#include "serve/engine/engine.h"
+
+namespace rollcast::serve {
+
+class Updater {
+ public:
+  Updater(Engine& engine, LiveWeights& weights, const Device& device,
+          std::chrono::duration<double> timeout);
+
+  const std::string& device_key() const { return worker_.key(); }
+
+  // Returns the version that is now served: `version`, else the offer's, else a new one.
+  std::string update(const ZmqHandles& handles, const std::string& version);
+
+  // Cancels the update under way, and any later one.
+  void stop() { stopping_ = true; }
+
+ private:
+  class Loader;
+
+  Engine& engine_;
+  LiveWeights& weights_;
+  Worker worker_;
+  std::chrono::duration<double> timeout_;
+  std::atomic<std::size_t> commits_ = 0;
+  std::atomic<bool> stopping_ = false;
+};
+
+}  // namespace rollcast::serve

@@ -1,0 +1,46 @@
+// The tensors that libllama computes with, under the names that checkpoints use.
+// Nothing may run the model while they are written.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "rollcast/checkpoint.h"
+#include "rollcast/worker.h"
+#include "serve/model/parameters.h"
+
+struct ggml_tensor;
+
+namespace rollcast::serve {
+
+class LiveWeights {
+ public:
+  // Where each of a checkpoint's tensors goes, as indices of parameters.
+  struct Placement {
+    std::vector<Want> wants;
+    std::map<std::string, std::vector<std::size_t>> targets;
+  };
+
+  // `tensors` are all that libllama made. Those that are no parameter get neutral values.
+  LiveWeights(const ModelConfig& config, const std::vector<ggml_tensor*>& tensors);
+
+  // Throws unless the whole manifest fits.
+  Placement place(const Manifest& manifest, bool partial) const;
+  void write(const Placement& placement, const TensorView& tensor);
+
+  void load(const Checkpoint& checkpoint);
+  void randomize();
+
+  // XXH3-128 of each parameter's live bytes, by libllama's name for it.
+  std::map<std::string, std::string> checksums() const;
+
+ private:
+  std::vector<Parameter> parameters_;
+  std::vector<ggml_tensor*> live_;                         // One for each parameter.
+  std::map<std::string, std::size_t, std::less<>> index_;  // By name, without the base prefix.
+  std::size_t head_size_;
+  bool tied_;
+};
+
+}  // namespace rollcast::serve

@@ -1,0 +1,42 @@
+// A model's tokenizer.json, in the terms that libllama's tokenizers take. Others are refused.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "serve/model/config.h"
+
+namespace rollcast::serve {
+
+// Matched in the text as it is, before anything else.
+struct AddedToken {
+  std::string text;
+  Token id;
+  bool special;
+  bool eats_space_before;
+  bool eats_space_after;
+};
+
+// Which stretches of text between added tokens get a space in front, in SentencePiece's style.
+enum class LeadingSpace : std::uint8_t { none, always, if_absent, if_absent_at_start };
+
+struct Vocabulary {
+  // libllama's name for how byte-level text is split. Empty for a SentencePiece-style vocabulary.
+  std::string splitter;
+  std::vector<std::string> tokens;  // By id, as many as the model has. Empty where there is none.
+  std::vector<std::string> merges;  // "left right", by rank.
+  std::vector<AddedToken> added;
+  std::vector<Token> before;  // What is put around every prompt.
+  std::vector<Token> after;
+  std::vector<Token> end_tokens;
+  bool nfc = false;
+  LeadingSpace leading_space = LeadingSpace::none;
+
+  bool is_byte_level() const { return !splitter.empty(); }
+};
+
+Vocabulary read_vocabulary(const std::filesystem::path& folder, std::int64_t model_vocab);
+
+}  // namespace rollcast::serve

@@ -1,0 +1,33 @@
+// What `rollcast serve` hands to the server's module, which is the only code that needs libllama.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace rollcast::serve {
+
+struct Options {
+  std::string model;  // A Hugging Face folder.
+  std::string served_model_name;
+  std::string host = "127.0.0.1";
+  int port = 30000;
+  std::string device = "cpu";
+  std::string dtype = "auto";
+  std::string sampling_backend = "auto";
+  std::string load_format = "auto";
+  std::string weight_version = "default";
+  std::int64_t context_length = 0;    // 0: the model's, up to kDefaultTokens.
+  std::int64_t max_total_tokens = 0;  // 0: the larger of the context length and kDefaultTokens.
+  int max_running_requests = 32;
+  double update_timeout_s = 60;
+};
+
+inline constexpr std::int64_t kDefaultTokens = 8192;
+
+// The first line on standard output starts with this and ends with the server's URL.
+inline constexpr const char* kReadyPrefix = "Ready at ";
+
+}  // namespace rollcast::serve
+
+// Serves until SIGINT or SIGTERM. Throws rollcast::Error.
+extern "C" void rollcast_serve(const rollcast::serve::Options& options);

@@ -1,0 +1,127 @@
+#include "serve/routes/http_server.h"
+
+#include <httplib.h>
+#include <spdlog/spdlog.h>
+
+#include <thread>
+
+#include "base/limits.h"
+
+namespace rollcast::serve {
+namespace {
+
+int status_for(Code code) {
+  if (code == Code::unavailable || code == Code::cancelled) return 503;
+  return code == Code::internal || code == Code::out_of_memory ? 500 : 400;
+}
+
+Json error_body(std::string_view message, std::string_view type, int status) {
+  return {{"error", {{"message", message}, {"type", type}, {"code", status}}}};
+}
+
+Response failure() {
+  const Error error = current_error();
+  const int status = status_for(error.code());
+  if (status == 500) spdlog::error("{}", printable(error.what(), limits::kErrorTextBytes));
+  return {error_body(error.what(), name_of(error.code()), status), status, nullptr};
+}
+
+void run_stream(const std::function<void(const Client&)>& stream,
+                const std::function<bool()>& is_closed, httplib::DataSink& sink) {
+  bool broken = false;
+  const auto send_line = [&](std::string_view data) {
+    const std::string event = fmt::format("data: {}\n\n", data);
+    broken = broken || !sink.write(event.data(), event.size());
+  };
+  const Client client{[&] { return broken || is_closed(); },
+                      [&](const Json& event) { send_line(to_text(event)); }};
+  try {
+    stream(client);
+  } catch (...) {
+    client.send(failure().body);
+  }
+  send_line("[DONE]");
+  sink.done();
+}
+
+httplib::Server::Handler adapt(Handler handler) {
+  return [handler = std::move(handler)](const httplib::Request& request, httplib::Response& reply) {
+    Response response;
+    try {
+      response = handler(request.body, {request.is_connection_closed, nullptr});
+    } catch (...) {
+      response = failure();
+    }
+    reply.status = response.status;
+    if (!response.stream) return reply.set_content(to_text(response.body), "application/json");
+    reply.set_header("Cache-Control", "no-cache");
+    reply.set_chunked_content_provider(
+        "text/event-stream",
+        [stream = std::move(response.stream), is_closed = request.is_connection_closed](
+            std::size_t, httplib::DataSink& sink) {
+          run_stream(stream, is_closed, sink);
+          return true;
+        });
+  };
+}
+
+// For what the library refuses before any handler runs.
+void explain(const httplib::Request& request, httplib::Response& reply) {
+  if (!reply.body.empty()) return;
+  std::string message = httplib::status_message(reply.status);
+  if (reply.status == 404)
+    message = "there is no route " + quote(request.method + " " + request.path);
+  if (reply.status == 413)
+    message = fmt::format("the body is over {} bytes", limits::kRequestBodyBytes);
+  reply.set_content(to_text(error_body(message, "http", reply.status)), "application/json");
+}
+
+}  // namespace
+
+struct HttpServer::State {
+  httplib::Server server;
+  std::jthread listener;
+};
+
+HttpServer::HttpServer(const std::string& host, int port) : state_(std::make_unique<State>()) {
+  httplib::Server& server = state_->server;
+  // The library's default, SO_REUSEPORT, would share a taken port's connections in silence.
+  server.set_socket_options([](socket_t socket) {
+    const int yes = 1;
+    ::setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
+  });
+  server.set_tcp_nodelay(true);
+  server.set_payload_max_length(limits::kRequestBodyBytes);
+  server.set_error_handler(explain);
+  server.new_task_queue = [] { return new httplib::ThreadPool(8, limits::kConnections); };
+
+  const std::string shown = host.find(':') == std::string::npos ? host : "[" + host + "]";
+  errno = 0;
+  const int bound = port == 0 ? server.bind_to_any_port(host) : port;
+  if (port == 0 ? bound < 0 : !server.bind_to_port(host, port)) {
+    const int cause = errno;
+    const std::string action = "cannot listen on " + quote(fmt::format("{}:{}", shown, port));
+    if (cause == EADDRINUSE)
+      fail(Code::unavailable, "{}: the port is taken; choose another with --port", action);
+    if (cause == EACCES) fail_errno(action, cause);
+    fail(Code::invalid_argument, "{}: that is not an address of this host", action);
+  }
+  url_ = fmt::format("http://{}:{}", shown, bound);
+}
+
+HttpServer::~HttpServer() { state_->server.stop(); }
+
+void HttpServer::get(const std::string& path, Handler handler) {
+  state_->server.Get(path, adapt(std::move(handler)));
+}
+
+void HttpServer::post(const std::string& path, Handler handler) {
+  state_->server.Post(path, adapt(std::move(handler)));
+}
+
+void HttpServer::start() {
+  state_->listener = std::jthread([this] { state_->server.listen_after_bind(); });
+  state_->server.wait_until_ready();
+}
+
+}  // namespace rollcast::serve
