@@ -1,0 +1,20 @@
+file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
+nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN rollcast ${binding_sources})
+target_link_libraries(_core PRIVATE rollcast rollcast_internal)
+target_compile_definitions(_core PRIVATE ROLLCAST_LLAMA_CPP_PYTHON="${ROLLCAST_LLAMA_CPP_PYTHON}")
+set_target_properties(_core PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${ROLLCAST_PACKAGE_DIR} INSTALL_RPATH "$ORIGIN/lib")
+install(TARGETS _core LIBRARY DESTINATION .)
+
+if(NOT SKBUILD)
+  # Links to the sources and an entry point make the build tree a working installation.
+  file(MAKE_DIRECTORY ${ROLLCAST_PACKAGE_DIR})
+  file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/rollcast rollcast/*)
+  list(REMOVE_ITEM modules __pycache__)
+  foreach(module IN LISTS modules)
+    file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/rollcast/${module} ${ROLLCAST_PACKAGE_DIR}/${module} SYMBOLIC)
+  endforeach()
+  file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/bin/rollcast
+    CONTENT "#!/bin/sh\nexec '${Python_EXECUTABLE}' -m rollcast \"$@\"\n"
+    FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE)
+endif()

@@ -1,0 +1,91 @@
+#include "excursion.h"
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "base/fail.h"
+#include "base/limits.h"
+#include "base/text.h"
+#include "checkpoint/torch_names.h"
+
+namespace rollcast::python {
+
+Error Excursion::keep(const nb::python_error& error) {
+  if (!original_) original_ = std::current_exception();
+  if (error.matches(PyExc_KeyboardInterrupt)) return {Code::cancelled, "interrupted"};
+  const nb::object describe = nb::module_::import_("rollcast.errors").attr("describe");
+  return {Code::internal, nb::cast<std::string>(describe(error.value()))};
+}
+
+void Excursion::rethrow_original(const Error& error) const {
+  if (!original_) return;
+  // An exception from a signal handler cannot carry this.
+  const auto* update = dynamic_cast<const UpdateError*>(&error);
+  if (update != nullptr && update->touched()) warn(error.what());
+  std::rethrow_exception(original_);
+}
+
+std::function<void()> Excursion::check() {
+  return [this] {
+    // Taking the GIL can mean a wait for another thread, so not at every bucket.
+    const auto now = std::chrono::steady_clock::now();
+    if (now < next_check_) return;
+    next_check_ = now + limits::kPollInterval;
+    visit([] {
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    });
+  };
+}
+
+ProgressCallback Excursion::progress() {
+  return [check = check()](const Progress& /*progress*/) { check(); };
+}
+
+std::function<void(const TensorSink&)> Excursion::tensors_of(nb::handle batches) {
+  using Array = nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+  using Batch = std::vector<std::tuple<std::string, std::string, Shape, Array>>;
+  return [this, batches](const TensorSink& sink) {
+    visit([&] {
+      for (const nb::handle list : batches) {
+        const auto batch = nb::cast<Batch>(list);
+        std::vector<TensorView> views;
+        views.reserve(batch.size());
+        for (const auto& [name, dtype, shape, bytes] : batch) {
+          views.push_back({name, dtype_of(name, dtype), shape,
+                           std::as_bytes(std::span(bytes.data(), bytes.size()))});
+        }
+        const nb::gil_scoped_release released;
+        sink(views);
+      }
+    });
+  };
+}
+
+DType dtype_of(const std::string& tensor, const std::string& torch_name) {
+  const auto dtype = dtype_from_torch(torch_name);
+  if (!dtype) {
+    fail(Code::unsupported, "tensor {} has the dtype {}, which cannot be sent; view it as uint8",
+         quote(tensor), quote(torch_name));
+  }
+  return *dtype;
+}
+
+nb::dict as_dict(const UpdateReport& report) {
+  nb::dict phases;
+  for (std::size_t i = 0; i < kPhaseCount; ++i) {
+    phases[std::string(name_of(static_cast<Phase>(i))).c_str()] = report.phases[i].count();
+  }
+  nb::dict fields;
+  fields["tensors"] = report.tensors;
+  fields["bytes"] = report.bytes;
+  fields["network_bytes"] = report.network_bytes;
+  fields["transport"] = report.transport;
+  fields["seconds"] = report.total.count();
+  fields["pause_seconds"] = report.paused.count();
+  fields["phase_seconds"] = phases;
+  return fields;
+}
+
+}  // namespace rollcast::python

@@ -1,0 +1,86 @@
+// A long call into the library, without the GIL, that comes back to Python now and then.
+#pragma once
+
+#include <unistd.h>
+
+#include <exception>
+#include <memory>
+
+#include "bindings.h"
+#include "rollcast/parameter_server.h"
+
+namespace rollcast::python {
+
+// The library carries a failure to other processes as text. The exception itself waits here, and is
+// what the caller gets. For the caller's thread.
+class Excursion {
+ public:
+  template <typename Body>
+  auto run(Body body) {
+    try {
+      const nb::gil_scoped_release released;
+      return body();
+    } catch (const Error& error) {
+      rethrow_original(error);
+      throw;
+    }
+  }
+
+  // From within `run`: calls `body` under the GIL.
+  template <typename Body>
+  auto visit(Body body) {
+    const nb::gil_scoped_acquire held;
+    try {
+      return body();
+    } catch (const nb::python_error& error) {
+      throw keep(error);
+    }
+  }
+
+  // These let Ctrl-C through.
+  std::function<void()> check();
+  ProgressCallback progress();
+
+  // `batches` yields lists of (name, dtype, shape, bytes). It must outlive the result.
+  std::function<void(const TensorSink&)> tensors_of(nb::handle batches);
+
+ private:
+  Error keep(const nb::python_error& error);
+  void rethrow_original(const Error& error) const;
+
+  std::exception_ptr original_;
+  std::chrono::steady_clock::time_point next_check_;
+};
+
+// Owns an object that has threads. A forked child lacks those, so it must not destroy the object.
+template <typename T>
+class Native {
+ public:
+  template <typename... Args>
+  explicit Native(const Args&... args) {
+    const nb::gil_scoped_release released;
+    object_ = std::make_unique<T>(args...);
+  }
+  Native(const Native&) = delete;
+  Native& operator=(const Native&) = delete;
+  ~Native() {
+    if (::getpid() != process_) static_cast<void>(object_.release());
+  }
+
+  T* operator->() const {
+    if (::getpid() != process_) {
+      throw Error(Code::unavailable, "this object belongs to the parent process; make a new one");
+    }
+    return object_.get();
+  }
+
+ private:
+  std::unique_ptr<T> object_;
+  pid_t process_ = ::getpid();
+};
+
+DType dtype_of(const std::string& tensor, const std::string& torch_name);
+
+nb::dict as_dict(const UpdateReport& report);
+
+}  // namespace rollcast::python

@@ -1,0 +1,54 @@
+#include "outputs.h"
+
+#include <nanobind/ndarray.h>
+
+#include <array>
+
+namespace rollcast::python {
+namespace {
+
+std::size_t padded(std::size_t bytes) { return (bytes + 15) / 16 * 16; }
+
+}  // namespace
+
+Outputs::Outputs(const Matrix& input, const SampleOptions& options, std::size_t ids_per_row,
+                 bool single_row)
+    : single_row_(single_row) {
+  const SampleSizes sizes = sample_sizes(input, options);
+  widths_ = sample_sizes({.data = this, .columns = 1}, {.logprobs = options.logprobs,
+                                                        .top_logprobs = options.top_logprobs,
+                                                        .mask_cap = options.mask_cap});
+  widths_.token_logprobs = ids_per_row;
+  std::size_t bytes = 0;
+  for_each_field([&](std::string_view, auto field,
+                     std::size_t size) { bytes += padded(size * sizeof field[0]); },
+                 fields_, sizes);
+  memory_.reset(new std::byte[bytes]);  // Not zeroed: sampling writes every element.
+  std::byte* next = memory_.get();
+  for_each_field(
+      [&]<typename T>(std::string_view, std::span<T>& field, std::size_t size) {
+        field = {reinterpret_cast<T*>(next), size};
+        next += padded(field.size_bytes());
+      },
+      fields_, sizes);
+}
+
+nb::object Outputs::view(nb::handle_t<Outputs> owner, std::string_view wanted, bool is_list) {
+  const auto& self = nb::cast<const Outputs&>(owner);
+  const std::size_t rows = self.fields_.tokens.size();
+  nb::object array = nb::none();
+  for_each_field(
+      [&]<typename T>(std::string_view name, std::span<T> field, std::size_t width) {
+        if (name != wanted || width == 0) return;
+        const std::array<std::size_t, 2> shape = {rows, width};
+        const std::size_t first = self.single_row_ ? 1 : 0;
+        using Element = std::conditional_t<std::is_same_v<T, std::uint8_t>, bool, T>;
+        array = nb::ndarray<nb::numpy>(field.data(), (is_list ? 2 : 1) - first, &shape[first],
+                                       owner, nullptr, nb::dtype<Element>())
+                    .cast();
+      },
+      self.fields_, self.widths_);
+  return array;
+}
+
+}  // namespace rollcast::python

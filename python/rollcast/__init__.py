@@ -1,0 +1,38 @@
+"""Weight updates and token sampling for reinforcement learning on LLMs."""
+
+import importlib
+
+from rollcast import ops
+from rollcast._core import VERSION as __version__  # noqa: N811
+from rollcast._core import get_num_threads, set_num_threads
+from rollcast.errors import Error, InvalidInputError, OperationError, UnsupportedError, UpdateError
+from rollcast.parameter_server import ParameterServer
+from rollcast.pushing import Pusher, UpdateReport, push
+from rollcast.sampling import SampleResult, sample
+from rollcast.worker import ModuleWorker, update_weights_from_ipc
+
+__all__ = [
+    "Error",
+    "InvalidInputError",
+    "ModuleWorker",
+    "OperationError",
+    "ParameterServer",
+    "Pusher",
+    "SampleResult",
+    "UnsupportedError",
+    "UpdateError",
+    "UpdateReport",
+    "__version__",
+    "get_num_threads",
+    "ops",
+    "push",
+    "sample",
+    "set_num_threads",
+    "update_weights_from_ipc",
+]
+
+
+def __getattr__(name: str) -> object:
+    if name == "compat":  # It needs torch, which the rest does not.
+        return importlib.import_module("rollcast.compat")
+    raise AttributeError(f"module 'rollcast' has no attribute {name!r}")

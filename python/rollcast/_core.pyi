@@ -1,0 +1,150 @@
+from collections.abc import Callable, Iterable, Sequence
+from os import PathLike
+from typing import Any
+
+from numpy.typing import NDArray
+
+from rollcast._tensors import RawTensor
+
+VERSION: str
+LLAMA_CPP_PYTHON: str
+
+def set_num_threads(count: int) -> None: ...
+def get_num_threads() -> int: ...
+
+class Outputs:
+    def view(self, name: str, is_list: bool) -> NDArray[Any] | None: ...
+
+def sample(
+    logits: object,
+    is_bfloat16: bool,
+    temperature: object,
+    top_k: object,
+    top_p: object,
+    min_p: object,
+    seed: object,
+    position: object,
+    order: str,
+    logprobs: bool,
+    top_logprobs: int,
+    token_ids: NDArray[Any] | None,
+    mask_cap: int,
+    vocab_size: int | None,
+    backend: str,
+    out: Outputs | None,
+) -> Outputs: ...
+def draw(
+    source: object,
+    is_bfloat16: bool,
+    probabilities: bool,
+    filters: tuple[object, ...],
+    order: str,
+    indices: NDArray[Any] | None,
+    seed: object,
+    offset: object,
+    logprobs: bool,
+) -> Outputs: ...
+def filter_rows(
+    source: object,
+    is_bfloat16: bool,
+    probabilities: bool,
+    filters: tuple[object, ...],
+    to_logits: bool,
+    out: object,
+    out_is_bfloat16: bool,
+    /,
+) -> None: ...
+def verify_drafts(
+    draft: object,
+    draft_is_bfloat16: bool,
+    tokens: NDArray[Any],
+    target: object,
+    target_is_bfloat16: bool,
+    seed: object,
+    offset: object,
+    chains: NDArray[Any],
+    accepted: NDArray[Any],
+    emitted: NDArray[Any],
+    /,
+) -> None: ...
+def device_key(device: str, /) -> str: ...
+def host_address() -> str: ...
+def rdma_device(local_rank: int, local_ranks: int, /) -> tuple[str, bool]: ...
+def request_inference_to_update(
+    url: str, handles: list[tuple[str, str]], timeout: float, uds: str, /
+) -> None: ...
+
+class Job:
+    rank: int
+    world_size: int
+    local_rank: int
+    local_world_size: int | None
+    master_host: str
+    master_port: int | None
+    @staticmethod
+    def from_environment() -> Job: ...
+    def address(self) -> str: ...
+    def interface_name(self) -> str: ...
+
+class Mailbox:
+    def post(self, failure: str | None, /) -> None: ...
+
+class Server:
+    def __init__(self, device: str, job: Job, /) -> None: ...
+    def register_checkpoint(
+        self,
+        name: str,
+        files: Sequence[str | PathLike[str]],
+        batches: Iterable[list[RawTensor]],
+        pooled: bool,
+        adopt_files: bool,
+        /,
+    ) -> None: ...
+    def unregister_checkpoint(self, name: str, force: bool, /) -> None: ...
+    def gather_metas(self, name: str, timeout: float, /) -> None: ...
+    def metas_as_json(self) -> str: ...
+    def load_metas(self, json: str, /) -> None: ...
+    def update(
+        self,
+        name: str,
+        start: Callable[[list[tuple[str, str]], Mailbox], None],
+        timeout: float,
+        ranks: list[int],
+        version: str,
+        partial: bool,
+        memory_fraction: float | None,
+        /,
+    ) -> dict[str, Any]: ...
+    def all_gather(self, text: str, timeout: float, /) -> list[str]: ...
+
+class Pusher:
+    def __init__(
+        self,
+        engines: list[tuple[str, list[str]]],
+        api_key: str,
+        workers: int | None,
+        device: str,
+        token: str | None,
+        /,
+    ) -> None: ...
+    def push(
+        self, batches: Iterable[list[RawTensor]], version: str, partial: bool, timeout: float, /
+    ) -> dict[str, Any]: ...
+
+class Guide:
+    def __init__(
+        self, checkpoint: str | PathLike[str], optional: Sequence[str], whole_layers: bool, /
+    ) -> None: ...
+    def check(self, shapes: Sequence[tuple[str, Sequence[int]]], partial: bool, /) -> None: ...
+    def parts_of(self, name: str, shape: Sequence[int], /) -> list[str]: ...
+
+class Worker:
+    def __init__(self, device: str, /) -> None: ...
+    def update(
+        self,
+        source: str | list[tuple[str, str]],
+        loader: object,
+        model: Callable[[], Sequence[tuple[str, str, Sequence[int], int, bool]]] | Guide | None,
+        timeout: float,
+        /,
+    ) -> None: ...

@@ -1,0 +1,94 @@
+"""Tensors to and from the form that the extension takes: a name, a dtype, a shape and bytes."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rollcast.errors import InvalidInputError, UnsupportedError
+
+if TYPE_CHECKING:
+    import torch
+
+RawTensor = tuple[str, str, Sequence[int], NDArray[np.uint8]]
+NamedTensors = Mapping[str, Any] | Iterable[tuple[str, Any]]
+Transform = Callable[[str, Any], NamedTensors | tuple[str, Any] | None]
+
+# Tensors that have to be copied to be dense wait in a batch, so this bounds the memory they take.
+_BATCH_BYTES = 64 << 20
+
+
+def _bytes_of_torch(name: str, tensor: torch.Tensor) -> NDArray[np.uint8]:
+    import torch  # noqa: PLC0415 - the caller has, so it is there.
+
+    if hasattr(tensor, "device_mesh") or hasattr(tensor, "local_shards"):
+        raise UnsupportedError(f"tensor {name!r} is sharded; give its full_tensor()")
+    if tensor.is_meta or tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
+        raise InvalidInputError(f"tensor {name!r} must be dense and hold data")
+    dense = tensor.detach().resolve_conj().resolve_neg().cpu().contiguous()
+    return dense.as_strided((dense.numel(),), (1,)).view(torch.uint8).numpy()
+
+
+def _raw(name: object, tensor: object) -> RawTensor:
+    if not isinstance(name, str):
+        raise InvalidInputError(f"a tensor's name must be a str, got {type(name).__name__}")
+    if isinstance(tensor, np.ndarray | np.generic):
+        dense = np.asarray(tensor, dtype=tensor.dtype.newbyteorder("="), order="C")
+        if dense.dtype.hasobject:
+            raise InvalidInputError(f"tensor {name!r} holds objects, not numbers")
+        return name, f"torch.{dense.dtype.name}", dense.shape, dense.reshape(-1).view(np.uint8)
+    loaded = sys.modules.get("torch")
+    if loaded is None or not isinstance(tensor, loaded.Tensor):
+        raise InvalidInputError(f"{name!r} is a {type(tensor).__name__}, not a tensor or an array")
+    return name, str(tensor.dtype), tuple(tensor.shape), _bytes_of_torch(name, tensor)
+
+
+def _pairs(tensors: object, what: str) -> Iterator[tuple[str, Any]]:
+    items = tensors.items() if isinstance(tensors, Mapping) else tensors
+    advice = f"{what} must be a dict of tensors, or (name, tensor) pairs"
+    if not isinstance(items, Iterable) or isinstance(items, str):
+        raise InvalidInputError(f"{advice}, got {type(tensors).__name__}")
+    for item in items:
+        if not isinstance(item, tuple | list) or len(item) != 2:
+            raise InvalidInputError(f"{advice}, got an element that is a {type(item).__name__}")
+        yield item[0], item[1]
+
+
+def _transformed(tensors: NamedTensors, transform: Transform) -> Iterator[tuple[str, Any]]:
+    for name, tensor in _pairs(tensors, "the weights"):
+        result = transform(name, tensor)
+        is_one = isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], str)
+        if result is not None:
+            yield from _pairs([result] if is_one else result, f"transform's result for {name!r}")
+
+
+def batches(tensors: NamedTensors, transform: Transform | None = None) -> Iterator[list[RawTensor]]:
+    """Each batch is copied before the next tensor is asked for."""
+    # A generator or a transform may fill one buffer again and again, so it gets no batching.
+    limit = _BATCH_BYTES if isinstance(tensors, dict) and transform is None else 0
+    pairs = _transformed(tensors, transform) if transform else _pairs(tensors, "the weights")
+    batch: list[RawTensor] = []
+    size = 0
+    for name, tensor in pairs:
+        batch.append(_raw(name, tensor))
+        size += batch[-1][3].size
+        if size >= limit:
+            yield batch
+            batch, size = [], 0
+    yield batch
+
+
+def as_torch(bucket: list[RawTensor]) -> list[tuple[str, torch.Tensor]]:
+    import torch  # noqa: PLC0415 - `import rollcast` must not need it.
+
+    def view(dtype_name: str, shape: Sequence[int], data: NDArray[np.uint8]) -> torch.Tensor:
+        dtype = getattr(torch, dtype_name.removeprefix("torch."))
+        if data.size == 0:
+            return torch.empty(shape, dtype=dtype, device="cpu")
+        return torch.from_numpy(data).view(dtype).view(tuple(shape))
+
+    return [(name, view(dtype, shape, data)) for name, dtype, shape, data in bucket]

@@ -1,0 +1,1 @@
+"""Plug-ins for inference engines, which find them through entry points."""

@@ -1,0 +1,141 @@
+"""`--sampling-backend rollcast`: one fused call for a batch's tokens, logprobs and masks."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+import torch
+from sglang.srt.layers import sampler as theirs
+from sglang.srt.layers.logits_processor import SamplingMaskOutput, SamplingMaskStatus
+from sglang.srt.runtime_context import get_server_args
+
+import rollcast
+from rollcast.engines._results import likeliest_ids, report_invalid_rows
+from rollcast.errors import Error, UnsupportedError
+
+_LOWEST = torch.finfo(torch.float32).min  # SGLang's stand-in for -inf, which JSON lacks.
+
+_log = logging.getLogger(__name__)
+
+
+class RollcastSampler(theirs.Sampler):
+    def __init__(self) -> None:
+        super().__init__()
+        device = get_server_args().device or torch.accelerator.current_accelerator()
+        try:
+            rollcast.sample(torch.zeros(1, device=device))
+        except Error as error:
+            raise UnsupportedError(f"--sampling-backend rollcast on {device}: {error}") from None
+        _log.info("Sampling with Rollcast %s.", rollcast.__version__)
+
+    def forward(
+        self,
+        logits_output: Any,
+        sampling_info: Any,
+        return_logprob: bool,
+        top_logprobs_nums: list[int],
+        token_ids_logprobs: list[Any],
+        positions: torch.Tensor,
+        **_: object,
+    ) -> torch.Tensor:
+        logits, info = logits_output.next_token_logits, sampling_info
+        if hasattr(self, "_preprocess_logits"):  # From 1.0 the caller has done it.
+            logits = self._preprocess_logits(logits, info)
+        is_greedy = info.top_ks == 1  # Temperature 0 arrives as this.
+        drawn_from, temperatures = logits, info.temperatures.view(-1).masked_fill(is_greedy, 1.0)
+        if self.rl_on_policy_target is not None:  # It rounds as the trainer will.
+            drawn_from = logits.bfloat16().div(temperatures.view(-1, 1)).bfloat16()
+            temperatures = torch.ones_like(temperatures)
+
+        # These modes promise the very bits of torch's log_softmax, as prefill has them.
+        is_fused = not (self.enable_deterministic or theirs.SGLANG_RETURN_ORIGINAL_LOGPROB)
+        reports = return_logprob and is_fused
+        id_lists = [ids if isinstance(ids, list) else [] for ids in token_ids_logprobs or []]
+        has_masks = info.sampling_mask_batch_indices is not None
+        result = rollcast.sample(
+            drawn_from,
+            temperature=temperatures.masked_fill(is_greedy, 0.0),
+            top_k=info.top_ks,
+            top_p=info.top_ps,
+            min_p=info.min_ps,
+            seed=_seeds(info),
+            position=positions,
+            logprobs=reports,
+            top_logprobs=min(max(top_logprobs_nums, default=0), logits.shape[1]) if reports else 0,
+            token_ids=_padded(id_lists) if reports and any(id_lists) else None,
+            mask_cap=min(self.sampling_mask_max_tokens, logits.shape[1]) if has_masks else 0,
+        )
+        report_invalid_rows(result, _log)
+
+        tokens: torch.Tensor = result.tokens.long()
+        self._sync_token_ids_across_tp(tokens, info)
+        if reports:
+            _report_logprobs(result, drawn_from, logits_output, top_logprobs_nums, id_lists)
+        elif return_logprob:
+            scaled = drawn_from / temperatures.view(-1, 1).to(drawn_from.dtype)
+            source = logits if theirs.SGLANG_RETURN_ORIGINAL_LOGPROB else scaled
+            self.output_logprob_processor.compute_logprobs(
+                source.log_softmax(-1), top_logprobs_nums, token_ids_logprobs, tokens
+            ).write_output_to(logits_output)
+        if has_masks:
+            logits_output.sampling_mask_output = self._masks(result, tokens, info)
+        return tokens
+
+    def _masks(self, result: rollcast.SampleResult, tokens: torch.Tensor, info: Any) -> Any:
+        rows, listed = (
+            info.sampling_mask_batch_indices,
+            info.sampling_support_logprobs_capture_indices,
+        )
+        counts, width = result.kept_counts[rows], result.mask_ids.shape[1]
+        statuses = torch.where(counts > width, SamplingMaskStatus.OVERFLOW, SamplingMaskStatus.OK)
+        # A token that another rank put in place of ours has no logprob here.
+        is_ours = (result.valid & (tokens == result.tokens))[rows]
+        statuses = statuses.masked_fill(~is_ours, SamplingMaskStatus.INVALID).int()
+        for group in (self.tp_sync_group, self.cp_sync_group):  # All must abort the same requests.
+            if group is not None and group.size() > 1:
+                torch.distributed.all_reduce(statuses, torch.distributed.ReduceOp.MAX, group)
+        return SamplingMaskOutput(
+            token_ids=result.mask_ids[rows],
+            lengths=counts.clamp(max=width).int(),
+            selected_logprobs=result.kept_logprobs[rows],
+            support_logprobs=None if listed is None else result.mask_logprobs[rows[listed]],
+            statuses=statuses,
+        )
+
+
+def _seeds(info: Any) -> torch.Tensor:
+    seeds: torch.Tensor | None = getattr(
+        info, "sampling_seeds", getattr(info, "sampling_seed", None)
+    )
+    if seeds is not None:
+        return seeds
+    # From the engine's generator, which tensor-parallel ranks keep in step.
+    return torch.randint(2**63 - 1, info.top_ks.shape, device=info.top_ks.device)
+
+
+def _padded(id_lists: list[list[int]]) -> list[list[int]]:
+    width = max(map(len, id_lists))
+    return [ids + [-1] * (width - len(ids)) for ids in id_lists]
+
+
+def _report_logprobs(
+    result: rollcast.SampleResult,
+    logits: torch.Tensor,
+    output: Any,
+    top_counts: list[int],
+    id_lists: list[list[int]],
+) -> None:
+    def rows(lists: torch.Tensor, lengths: list[int]) -> list[torch.Tensor]:
+        return [row[:length] for row, length in zip(lists, lengths, strict=True)]
+
+    output.next_token_logprobs = result.logprobs
+    if result.top_ids is not None:
+        output.next_token_top_logprobs_val = rows(result.top_logprobs.clamp(_LOWEST), top_counts)
+        output.next_token_top_logprobs_idx = rows(likeliest_ids(result, logits), top_counts)
+    if result.token_logprobs is not None:
+        lengths = [len(ids) for ids in id_lists]
+        output.next_token_token_ids_logprobs_val = rows(
+            result.token_logprobs.clamp(_LOWEST), lengths
+        )
+        output.next_token_token_ids_logprobs_idx = id_lists

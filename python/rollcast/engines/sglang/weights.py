@@ -1,0 +1,154 @@
+"""/update_weights_from_ipc, for requests with Rollcast's addresses. Others go where they went.
+
+SGLang's scheduler still flushes and sets the version. It asks each of its models in turn, but an
+address serves one update, so the first that is asked loads them all.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import logging
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import torch
+from sglang.srt.distributed import communication_op, get_tp_group
+from sglang.srt.model_executor.model_runner_components import weight_updater
+from sglang.srt.plugins.hook_registry import HookRegistry, HookType
+
+from rollcast._loader import Loader, is_stock_address, serve_update
+from rollcast._switches import is_on
+from rollcast.engines._ranks import on_every_rank
+from rollcast.engines._updates import MIXED, address_for, guide_for
+from rollcast.engines.sglang import require_known_release
+from rollcast.errors import InvalidInputError, OperationError, UnsupportedError
+
+if TYPE_CHECKING:
+    from rollcast._loader import Weights
+
+T = TypeVar("T")
+
+_log = logging.getLogger(__name__)
+_scheduler: contextvars.ContextVar[Any] = contextvars.ContextVar("scheduler", default=None)
+
+
+def register_hooks() -> None:
+    scheduler = "managers.scheduler_components.weight_updater.SchedulerWeightUpdaterManager"
+    runner = "model_executor.model_runner_components.weight_updater.WeightUpdater"
+    for owner, hook in ((scheduler, _around_request), (runner, _around_model)):
+        HookRegistry.register(f"sglang.srt.{owner}.update_weights_from_ipc", hook, HookType.AROUND)
+    HookRegistry.register(f"sglang.srt.{runner}.update_weights_from_disk", _after_disk)
+
+
+def _is_ours(address: str) -> bool:
+    if not is_stock_address(address):
+        return address.startswith("ipc://@rollcast-")
+    try:
+        return is_on("ROLLCAST_STOCK_SERVER")
+    except InvalidInputError:  # Here it would end the scheduler. The update reports it.
+        return True
+
+
+def _after_disk(reply: tuple[bool, str], updater: Any, *_: object, **options: Any) -> None:
+    """Before 1.0, SGLang's own reload does not take the mark off."""
+    runner = updater.get_model_runner()
+    if (
+        reply[0]
+        and getattr(runner.model, "_weights_invalid_error", None) == MIXED
+        and not options.get("weight_name_filter")
+    ):
+        _set_mixed(runner, False)
+
+
+def _around_request(original: Callable[..., T], scheduler: Any, request: Any) -> T:
+    token = _scheduler.set(scheduler if any(map(_is_ours, request.zmq_handles.values())) else None)
+    try:
+        return original(scheduler, request)
+    finally:
+        _scheduler.reset(token)
+
+
+def _around_model(
+    original: Callable[..., tuple[bool, str]], updater: Any, request: Any
+) -> tuple[bool, str]:
+    if (scheduler := _scheduler.get()) is None:
+        return original(updater, request)
+    try:
+        require_known_release()
+        runners = [runner for _, runner in scheduler._select_runners()]
+        if updater is runners[0].weight_updater:
+            _update(runners, request.zmq_handles)
+    except Exception as error:
+        _log.exception("The update from Rollcast failed.")
+        return False, str(error)
+    return True, "Rollcast updated the weights."
+
+
+def _update(runners: list[Any], handles: dict[str, str]) -> None:
+    target, config = runners[0], runners[0].model_config
+    device = f"{target.device}:{target.gpu_id}"
+    groups = getattr(communication_op, "_control_request_groups", lambda: [get_tp_group()])()
+    address = on_every_rank(groups, lambda: address_for(device, handles))
+    guide = on_every_rank(groups, lambda: guide_for(config.model_path, config, whole_layers=False))
+    # A draft model from another checkpoint has weights of its own.
+    loader = _ModelLoader([r for r in runners if r.model_config.model_path == config.model_path])
+    on_every_rank(groups, lambda: serve_update(address, loader, device, guide))
+
+
+class _ModelLoader(Loader):
+    """`_weights_invalid_error` is how SGLang marks a model that must not run."""
+
+    def __init__(self, runners: list[Any]) -> None:
+        self._runners = runners
+        self._was_mixed = any(map(_is_mixed, runners))
+        self._is_open = False
+
+    def check(self, version: str, largest_bytes: int) -> bool:
+        for runner in self._runners:
+            if reason := weight_updater._unsupported_derived_weight_cache_error(runner.model):
+                raise UnsupportedError(reason)
+        return not self._was_mixed
+
+    def _open(self) -> None:
+        """Not in `begin`: it unpacks quantized weights, and an update may yet end untouched."""
+        if not self._is_open:
+            self._is_open = True
+            for runner in self._runners:
+                runner.weight_updater.begin_weight_update()
+
+    def write(self, weights: Weights) -> None:
+        self._open()
+        for runner in self._runners:
+            succeeded, message = runner.weight_updater.load_weights_from_distributed(weights)
+            if not succeeded:
+                raise OperationError(message)
+        torch.get_device_module(self._runners[0].device).synchronize()
+
+    def commit(self) -> None:
+        self._open()
+        for runner in self._runners:
+            if unfinished := runner.weight_updater.end_weight_update(run_post_load=True):
+                raise OperationError(unfinished)
+        for runner in self._runners:
+            _set_mixed(runner, False)
+
+    def abort(self, touched: bool) -> None:
+        for runner in self._runners:
+            _set_mixed(runner, self._is_open or self._was_mixed)
+
+
+def _is_mixed(runner: Any) -> bool:
+    return getattr(runner.model, "_weights_invalid_error", None) is not None
+
+
+def _set_mixed(runner: Any, mixed: bool) -> None:
+    def refuse_if_mixed(*arguments: Any, **keywords: Any) -> Any:
+        if _is_mixed(runner):
+            raise OperationError(MIXED)
+        return type(runner).forward(runner, *arguments, **keywords)
+
+    runner.model._weights_invalid_error = MIXED if mixed else None
+    if mixed:
+        runner.forward = refuse_if_mixed  # Before 1.0, SGLang does not look at the mark.
+    else:
+        vars(runner).pop("forward", None)

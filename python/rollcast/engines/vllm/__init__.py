@@ -1,0 +1,76 @@
+"""The vLLM plug-in. vLLM loads it in every process, so it changes nothing until asked."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import os
+import sys
+from typing import Any
+
+from rollcast.engines.vllm.extension import (
+    WorkerExtension,
+    call_for_executor,
+    require_known_release,
+)
+from rollcast.errors import InvalidInputError
+
+__all__ = ["WorkerExtension", "register"]
+
+NAME = "rollcast"
+
+
+def register() -> None:
+    try:
+        from vllm.v1.worker.worker_base import WorkerWrapperBase
+
+        _extend_start_up(WorkerWrapperBase)
+        from vllm.distributed.weight_transfer.factory import WeightTransferEngineFactory
+
+        WeightTransferEngineFactory.register_engine(NAME, f"{__name__}.transfer", "TransferEngine")
+    except (AttributeError, ImportError) as error:
+        if any("rollcast_sampler" in argument for argument in sys.argv):
+            require_known_release()
+            raise
+        # Raising would stop those who never asked.
+        logging.getLogger("vllm.rollcast").error("Rollcast's plug-in does not fit: %s", error)
+
+
+def _extend_start_up(wrapper: Any) -> None:
+    """vLLM has no registry of samplers. This is where each worker first has a model runner."""
+    init_device = wrapper.init_device
+
+    @functools.wraps(init_device)
+    def init_device_and_plug_in(self: Any, *arguments: Any, **keywords: Any) -> None:
+        init_device(self, *arguments, **keywords)
+        _plug_into(self.worker, self.vllm_config)
+
+    wrapper.init_device = init_device_and_plug_in
+
+
+def _plug_into(worker: Any, config: Any) -> None:
+    transfers = getattr(getattr(config, "weight_transfer_config", None), "backend", None) == NAME
+    settings = getattr(config, "additional_config", None)
+    sampler = settings.get("rollcast_sampler", False) if isinstance(settings, dict) else False
+    if not isinstance(sampler, bool):
+        raise InvalidInputError(f"rollcast_sampler must be true or false, got {sampler!r}")
+    if transfers or sampler or isinstance(worker, WorkerExtension):
+        require_known_release()
+    if transfers:
+        _prepare_for_transfers(worker)
+    if sampler:
+        from rollcast.engines.vllm.sampler import replace_sampler
+
+        replace_sampler(worker.model_runner, config)
+
+
+def _prepare_for_transfers(worker: Any) -> None:
+    if worker.device.type == "cpu":
+        # Any transfer engine has 0.35 choose to reload in place, which its CPU layers refuse.
+        os.environ.setdefault("VLLM_RELOAD_MODE", "layerwise")
+    for name in ("update_weights", "finish_weight_update"):
+        method = getattr(type(worker), name)
+        setattr(worker, name, functools.partial(call_for_executor, worker, method))
+    if not hasattr(worker, "update_weights_from_ipc"):  # What a push calls.
+        update = WorkerExtension.update_weights_from_ipc
+        worker.update_weights_from_ipc = functools.partial(update, worker)

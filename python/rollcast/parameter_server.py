@@ -1,0 +1,185 @@
+"""One rank's parameter server, with the interface of checkpoint-engine's."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from rollcast import _core
+from rollcast._switches import is_on
+from rollcast._tensors import NamedTensors, batches
+from rollcast.errors import InvalidInputError, UpdateError, describe
+from rollcast.pushing import UpdateReport, seconds_in
+
+if TYPE_CHECKING:
+    from rollcast.compat.data_types import MemoryBufferMetaList
+
+Handles = list[tuple[str, str]]
+_TEN_MINUTES = timedelta(minutes=10)
+
+
+class RegistrationError(InvalidInputError, AssertionError):
+    """checkpoint-engine refuses a registration with an assertion, and its users catch that."""
+
+
+class _Request:
+    """Runs `req_func` on a thread that cannot keep the process alive."""
+
+    def __init__(self, req_func: Callable[[Handles], object]) -> None:
+        self._req_func = req_func
+        self.failure: BaseException | None = None
+
+    def start(self, handles: Handles, mailbox: _core.Mailbox) -> None:
+        threading.Thread(target=self._run, args=(handles, mailbox), daemon=True).start()
+
+    def _run(self, handles: Handles, mailbox: _core.Mailbox) -> None:
+        try:
+            self._req_func(handles)
+        except BaseException as error:
+            self.failure = error
+        mailbox.post(None if self.failure is None else describe(self.failure))
+
+
+class ParameterServer:
+    """Holds this rank's share of named checkpoints, and feeds the worker of its device.
+
+    What is not given comes from RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT; with none of them it
+    is one rank alone. `gpu_count` is the number of ranks on each host. Every rank must call
+    `gather_metas`, `update`, `init_process_group` and `store_based_barrier`, in the same order.
+
+    Rollcast itself never uses torch's process group. With `auto_pg`, `gather_metas` makes one and
+    `update` destroys it, for scripts that count on that.
+    """
+
+    def __init__(
+        self,
+        *,
+        rank: int | None = None,
+        world_size: int | None = None,
+        auto_pg: bool = True,
+        gpu_count: int | None = None,
+        mem_fraction: float | None = None,
+        master_addr: str | None = None,
+        master_port: int | None = None,
+    ) -> None:
+        from rollcast.compat.device_utils import DeviceManager  # noqa: PLC0415 - it needs torch.
+
+        job = _core.Job.from_environment()
+        placed_by_launcher = rank in (None, job.rank) and world_size in (None, job.world_size)
+        job.rank = job.rank if rank is None else rank
+        job.world_size = job.world_size if world_size is None else world_size
+        job.master_host = master_addr or job.master_host
+        job.master_port = master_port or job.master_port
+        if gpu_count or not placed_by_launcher or not os.environ.get("LOCAL_RANK"):
+            per_host = gpu_count or job.local_world_size or job.world_size or 1
+            job.local_rank = job.rank % per_host
+        if not placed_by_launcher:
+            job.local_world_size = None  # The launcher's count says nothing about this job.
+        self.device_manager = DeviceManager()
+        self._job, self._auto_pg, self._mem_fraction = job, auto_pg, mem_fraction
+        self._rank, self._world_size, self._local_rank = job.rank, job.world_size, job.local_rank
+        self._device = f"{self.device_manager.device_type}:{job.local_rank}"
+        self._native = _core.Server(self._device, job)
+
+    def register_checkpoint(
+        self,
+        checkpoint_name: str,
+        *,
+        files: Iterable[str | os.PathLike[str]] | None = None,
+        named_tensors: NamedTensors | None = None,
+        use_shared_memory_pool: bool = False,
+        use_inplace_pin_memory: bool = True,
+    ) -> None:
+        """Copies this rank's share: safetensors files, and tensors, which replace their namesakes.
+
+        `use_shared_memory_pool` reuses the memory of the last checkpoint that had it, which is many
+        times faster. With `use_inplace_pin_memory` and without the pool, safetensors files under
+        /dev/shm are served from where they lie, and are DELETED once the call has succeeded.
+        """
+        paths = [files] if isinstance(files, str | os.PathLike) else list(files or [])
+        tensors = batches({} if named_tensors is None else named_tensors)
+        try:
+            self._native.register_checkpoint(
+                checkpoint_name, paths, tensors, use_shared_memory_pool, use_inplace_pin_memory
+            )
+        except InvalidInputError as error:
+            raise RegistrationError(*error.args) from None
+
+    def unregister_checkpoint(self, checkpoint_name: str, force: bool = False) -> None:
+        """Frees a checkpoint. The pool's memory is kept for the next one, unless `force`."""
+        self._native.unregister_checkpoint(checkpoint_name, force)
+
+    def gather_metas(self, checkpoint_name: str) -> None:
+        """Learns what every rank holds of a checkpoint, which may be nothing."""
+        self._native.gather_metas(checkpoint_name, seconds_in(_TEN_MINUTES))
+        if self._auto_pg:
+            self.init_process_group()
+
+    def get_metas(self) -> dict[int, MemoryBufferMetaList]:
+        """The last metas, for a new instance's `load_metas`. They give access to the weights."""
+        from rollcast.compat.data_types import METAS  # noqa: PLC0415 - it needs torch.
+
+        return METAS.validate_json(self._native.metas_as_json())
+
+    def load_metas(self, metas: Mapping[int, MemoryBufferMetaList]) -> None:
+        """Makes updates pull from the ranks that `metas` names, until the next `gather_metas`."""
+        from rollcast.compat.data_types import METAS  # noqa: PLC0415 - it needs torch.
+
+        self._native.load_metas(METAS.dump_json(METAS.validate_python(metas)).decode())
+
+    def init_process_group(self, *, timeout: timedelta = _TEN_MINUTES) -> None:
+        """Makes torch's default process group over this job's ranks, unless there is one."""
+        from rollcast.compat import distributed  # noqa: PLC0415 - it needs torch.
+
+        if not distributed.is_initialized():
+            distributed.init_for_job(self._job, self._native, timeout)
+
+    def store_based_barrier(self, timeout: timedelta = timedelta(minutes=5)) -> None:
+        """Waits for every rank."""
+        self._native.all_gather("", seconds_in(timeout))
+
+    def update(
+        self,
+        checkpoint_name: str,
+        req_func: Callable[[Handles], object],
+        *,
+        timeout: timedelta = _TEN_MINUTES,
+        ranks: Iterable[int] | None = None,
+        version: str = "",
+        partial: bool = True,
+        stock_workers: bool | None = None,
+    ) -> UpdateReport:
+        """Sends the checkpoint to the workers of `ranks`, by default all.
+
+        On those ranks `req_func` gets every rank's (device key, address), in order, on a thread of
+        its own, and must have the engine run its workers. `timeout` is for each wait. Without
+        `partial`, a worker that knows its tensors refuses a checkpoint that lacks any.
+
+        `stock_workers`, by default ROLLCAST_STOCK_WORKERS, is for an engine that runs
+        checkpoint-engine's own worker. Give it to all ranks that feed that engine.
+        """
+        cleanup = contextlib.ExitStack()
+        if is_on("ROLLCAST_STOCK_WORKERS") if stock_workers is None else stock_workers:
+            from rollcast.stock import relaying  # noqa: PLC0415 - it needs torch and pyzmq.
+
+            relay = relaying(req_func, self._device, self._rank, seconds_in(timeout))
+            req_func = cleanup.enter_context(relay)
+        request = _Request(req_func)
+        chosen = [] if ranks is None else list(ranks)
+        try:
+            options = (seconds_in(timeout), chosen, version, bool(partial), self._mem_fraction)
+            fields = self._native.update(checkpoint_name, request.start, *options)
+        except UpdateError as error:
+            raise error from request.failure
+        finally:
+            cleanup.close()
+            if self._auto_pg:
+                from rollcast.compat import distributed  # noqa: PLC0415 - it needs torch.
+
+                if distributed.is_initialized():
+                    distributed.destroy_process_group()
+        return UpdateReport(**fields)

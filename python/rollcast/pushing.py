@@ -1,0 +1,131 @@
+"""The easy way for a trainer to put its weights into running engines."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from rollcast import _core
+from rollcast._kept import Kept
+from rollcast._tensors import NamedTensors, Transform, batches
+from rollcast.errors import InvalidInputError
+
+Daemons = str | Sequence[str] | Mapping[str, str | Sequence[str]]
+
+
+@dataclass(frozen=True)
+class UpdateReport:
+    """What an update moved, and where its time went."""
+
+    tensors: int
+    bytes: int
+    network_bytes: int  # What all ranks together fetched from other hosts.
+    transport: str  # "zmq" or "ucx", if they fetched any.
+    seconds: float
+    pause_seconds: float  # From the first write to the commit.
+    phase_seconds: dict[str, float]
+    weight_version: str = ""
+
+
+def seconds_in(timeout: timedelta | float) -> float:
+    return timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+
+
+def _strings(value: object, what: str) -> list[str]:
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, Sequence) or not all(isinstance(item, str) for item in items):
+        raise InvalidInputError(f"{what} must be a str or a list of them, got {value!r}")
+    return list(items)
+
+
+def _engines(url: str | Sequence[str], daemons: Daemons | None) -> list[tuple[str, list[str]]]:
+    urls = _strings(url, "the URL")
+    if not isinstance(daemons, Mapping):
+        daemons = dict.fromkeys(urls, daemons or [])
+    if unknown := [key for key in daemons if key not in urls]:
+        raise InvalidInputError(f"daemons are given for {unknown}, which are not among {urls}")
+    return [(one, _strings(daemons.get(one, []), "daemons")) for one in urls]
+
+
+class Pusher:
+    """Pushes weights to SGLang, vLLM or `rollcast serve`, at one URL or several.
+
+    Keep it between steps: it keeps one copy of the weights' memory, the engines' mappings of it,
+    and its connections. `close`, or the end of a `with` block, frees them.
+
+    An engine on another host needs `rollcast ps --listen` there, and the same `token` (by default
+    ROLLCAST_TOKEN). `daemons` names them where they are not at the URL's host and the default port:
+    "host:port" for each of an engine's hosts, or a dict of those by URL. `api_key` is for the
+    control routes (by default SGLANG_ADMIN_API_KEY). `workers` overrides each engine's own count.
+    """
+
+    def __init__(
+        self,
+        url: str | Sequence[str],
+        *,
+        daemons: Daemons | None = None,
+        token: str | None = None,
+        api_key: str | None = None,
+        workers: int | None = None,
+        device: str = "cpu",
+    ) -> None:
+        key = os.environ.get("SGLANG_ADMIN_API_KEY", "") if api_key is None else api_key
+        self._native: _core.Pusher | None
+        self._native = _core.Pusher(_engines(url, daemons), key, workers, device, token)
+
+    def push(
+        self,
+        weights: NamedTensors,
+        *,
+        version: str | int | None = None,
+        transform: Transform | None = None,
+        partial: bool = False,
+        timeout: timedelta | float = 300.0,
+    ) -> UpdateReport:
+        """Pauses the engines, replaces their weights, flushes their caches, and resumes them.
+
+        `weights` is a state dict, or (name, tensor) pairs, which may come from a generator.
+        `transform(name, tensor)` returns what to send in a tensor's place: a pair, several, or
+        None. With `partial`, tensors that are not given keep their values. `timeout` is in seconds,
+        for each wait. After an UpdateError that is `touched`, the engines do not serve until a
+        whole push succeeds.
+        """
+        if self._native is None:
+            raise InvalidInputError("this Pusher is closed")
+        name = "" if version is None else str(version)
+        tensors = batches(weights, transform)
+        fields = self._native.push(tensors, name, bool(partial), seconds_in(timeout))
+        return UpdateReport(**fields)
+
+    def close(self) -> None:
+        self._native = None
+
+    def __enter__(self) -> Pusher:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+_last_pusher: Kept[Pusher] = Kept(most=1)
+
+
+def push(
+    weights: NamedTensors,
+    url: str | Sequence[str],
+    *,
+    version: str | int | None = None,
+    transform: Transform | None = None,
+    partial: bool = False,
+    timeout: timedelta | float = 300.0,
+    **settings: Any,
+) -> UpdateReport:
+    """`Pusher(url, **settings).push(...)`, with the last Pusher kept for the next call."""
+    environment = [item for item in os.environ.items() if item[0].startswith("ROLLCAST_")]
+    pusher = _last_pusher.get(repr((url, settings, environment)), lambda: Pusher(url, **settings))
+    return pusher.push(
+        weights, version=version, transform=transform, partial=partial, timeout=timeout
+    )

@@ -1,0 +1,157 @@
+"""The engine's side of an update, for engines written in Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from rollcast import _core
+from rollcast._loader import Loader, is_stock_address, serve_update
+from rollcast.errors import InvalidInputError, OperationError, UnsupportedError
+
+if TYPE_CHECKING:
+    import torch
+
+    from rollcast._loader import Weights
+
+
+class _Callbacks(Loader):
+    def __init__(
+        self, run: Callable[[Weights], object], post_hook: Callable[[], object] | None
+    ) -> None:
+        self._run, self._post_hook = run, post_hook
+
+    def write(self, weights: Weights) -> None:
+        self._run(weights)
+
+    def commit(self) -> None:
+        if self._post_hook is not None:
+            self._post_hook()
+
+
+def update_weights_from_ipc(
+    zmq_ctx: object,
+    zmq_handle: str,
+    device_id: int | None = None,
+    *,
+    run: Callable[[Weights], object],
+    post_hook: Callable[[], object] | None = None,
+    timeout: float = 600.0,
+) -> None:
+    """Serves one update from the parameter server at `zmq_handle`, as checkpoint-engine's does.
+
+    `run` gets each bucket as a list of (name, tensor), and may keep or write into the tensors.
+    `post_hook` runs once every rank has loaded everything. An exception from either fails the
+    update on all ranks, and is raised again here. `zmq_ctx` is not used.
+    """
+    serve_update(zmq_handle, _Callbacks(run, post_hook), f"cpu:{device_id or 0}", timeout=timeout)
+
+
+class ModuleWorker:
+    """Loads updates into the state dict of any `torch.nn.Module`.
+
+    An update whose names or shapes do not fit is refused before the first write. Floating-point
+    tensors are cast. Tied tensors need only one of their names; if they come under two and differ,
+    the update fails. From the first write until an update succeeds the model is `mixed`, and
+    calling it raises, though its `forward` method does not. Do not update it while it runs.
+    """
+
+    def __init__(self, module: torch.nn.Module, device: str = "cpu") -> None:
+        self.key = _core.device_key(device)
+        self.version: str | None = None
+        self._module = module
+        self._native = _core.Worker(device)
+        self._guard: torch.utils.hooks.RemovableHandle | None = None
+
+    @property
+    def mixed(self) -> bool:
+        return self._guard is not None
+
+    def update(
+        self, handles: Mapping[str, str] | Iterable[tuple[str, str]], *, timeout: float = 300.0
+    ) -> None:
+        """Serves one update from the address that `handles` has for this worker's `key`."""
+        pairs = list(handles.items() if isinstance(handles, Mapping) else handles)
+        if any(is_stock_address(address) for _, address in pairs):
+            raise UnsupportedError(
+                "a ModuleWorker must see all names before it writes, and checkpoint-engine's "
+                "server does not send them; use update_weights_from_ipc"
+            )
+        loader = _ModuleLoader(self)
+        self._native.update(pairs, loader, loader.describe, timeout)
+
+    def _set_mixed(self, mixed: bool) -> None:
+        if mixed and self._guard is None:
+            self._guard = self._module.register_forward_pre_hook(_refuse_to_run)
+        elif not mixed and self._guard is not None:
+            self._guard.remove()
+            self._guard = None
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    """Whether its memory is exactly its values' bytes, on the host."""
+    is_subclass = type(tensor).__name__ != "Tensor"
+    is_lazy = tensor.is_conj() or tensor.is_neg()
+    return tensor.is_cpu and tensor.is_contiguous() and not is_subclass and not is_lazy
+
+
+def _refuse_to_run(*_: object) -> None:
+    raise OperationError("the model's weights are mixed, until a whole update succeeds")
+
+
+class _ModuleLoader(Loader):
+    def __init__(self, worker: ModuleWorker) -> None:
+        import torch  # noqa: PLC0415 - `import rollcast` must not need it.
+
+        self._torch = torch
+        self._worker, self._was_mixed, self._version = worker, False, ""
+        self._tensors: dict[str, torch.Tensor] = {}
+        self._storages: set[int] = set()
+        # Hooks and extra state put copies into a state dict. Those go back by `load_state_dict`.
+        self._copies: dict[str, torch.Tensor] = {}
+
+    def check(self, version: str, largest_bytes: int) -> bool:
+        self._version, self._was_mixed = version, self._worker.mixed
+        return not self._was_mixed
+
+    def describe(self) -> list[tuple[str, str, torch.Size, int, bool]]:
+        """Reads the module, for the extension. It is called once, after `check`."""
+        module = self._worker._module
+        self._tensors = {n: t for n, t in module.state_dict().items() if self._torch.is_tensor(t)}
+        if empty := [name for name, tensor in self._tensors.items() if tensor.is_meta]:
+            raise InvalidInputError(f"the model's {empty[0]!r} has no memory to load into")
+        own = [*module.parameters(), *module.buffers()]
+        self._storages = {tensor.untyped_storage().data_ptr() for tensor in own}
+        return [(n, str(t.dtype), t.shape, *self._place(t)) for n, t in self._tensors.items()]
+
+    def _place(self, tensor: torch.Tensor) -> tuple[int, bool]:
+        """An address that tells ties, and whether the extension may write there itself."""
+        if _is_plain(tensor) and self._is_live(tensor):
+            return tensor.data_ptr(), True
+        return abs(hash((tensor.data_ptr(), tensor.stride(), tensor.dtype))), False
+
+    def _is_live(self, tensor: torch.Tensor) -> bool:
+        return tensor.untyped_storage().data_ptr() in self._storages
+
+    def begin(self) -> None:
+        self._worker._set_mixed(True)
+
+    def write(self, weights: Weights) -> None:
+        with self._torch.inference_mode():
+            for name, tensor in weights:
+                self._tensors[name].copy_(tensor)
+                if not self._is_live(self._tensors[name]):
+                    self._copies[name] = self._tensors[name]
+
+    def commit(self) -> None:
+        if self._copies:
+            result = self._worker._module.load_state_dict(self._copies, strict=False)
+            if result.unexpected_keys:
+                raise InvalidInputError(f"the model does not load its own {result.unexpected_keys}")
+        self._worker.version = self._version
+        self._worker._set_mixed(False)
+
+    def abort(self, touched: bool) -> None:
+        self._worker._set_mixed(touched or self._was_mixed)
+        if self._worker.mixed:
+            self._worker.version = None

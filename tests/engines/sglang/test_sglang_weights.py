@@ -1,0 +1,214 @@
+"""Updates of the real SGLang."""
+
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from sglang_client import ROLLCAST, generate, generation, serves, start
+
+import models
+import rollcast
+import server
+from drafters import save_with_drafter
+from extras import with_plug_in
+from processes import Processes, eventually, job_variables, succeeded
+from tools.environment import stock_checkpoint_engine
+
+SHIM = Path(__file__).parents[3] / "python/checkpoint-engine"
+
+
+@pytest.fixture(scope="module")
+def started(tiny):
+    with start(tiny.a_folder) as running:
+        yield running
+
+
+@pytest.fixture
+def engine(started, tiny):
+    rollcast.push(tiny.a.state_dict(), started.url, version="A")
+    return started
+
+
+def version(engine):
+    return engine.ok("/model_info")["weight_version"]
+
+
+def test_its_own_sampler_stays_unless_ours_is_asked_for(engine):
+    assert engine.ok("/server_info")["sampling_backend"] == "pytorch"
+    assert "Sampling with Rollcast" not in engine.log()
+
+
+def test_it_serves_what_was_pushed(engine, tiny):
+    assert serves(engine, tiny.a)
+    assert rollcast.push(tiny.b.state_dict(), engine.url).weight_version == "update-1"
+    assert serves(engine, tiny.b)
+    assert not serves(engine, tiny.a)
+    flags = ("--checkpoint-path", tiny.a_folder, "--endpoint", engine.url, "--weight-version", 7)
+    assert (result := server.rollcast("update", *flags)).returncode == 0, result.stderr
+    assert serves(engine, tiny.a)
+    assert version(engine) == "7"
+
+
+def test_running_requests_outlive_an_update(engine, tiny):
+    with ThreadPoolExecutor() as pool:
+        batches = engine.log().count("Prefill batch")
+        running = pool.submit(generate, engine, max_new_tokens=1500)
+        eventually(lambda: engine.log().count("Prefill batch") > batches)
+        rollcast.push(tiny.b.state_dict(), engine.url)
+        assert not running.done()
+        assert len(running.result()["output_ids"]) == 1500
+    assert serves(engine, tiny.b)
+
+
+def test_a_partial_update_keeps_the_rest(engine, tiny):
+    name = "model.layers.1.self_attn.k_proj.weight"
+    blend = models.make_model("qwen3", 1, tie_word_embeddings=True)
+    blend.load_state_dict({name: tiny.b.state_dict()[name]}, strict=False)
+    rollcast.push({name: blend.state_dict()[name]}, engine.url, partial=True)
+    assert serves(engine, blend)
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        (lambda name, tensor: (f"_orig_mod.{name}", tensor), "has no '_orig_mod"),
+        (lambda name, tensor: None if "1.mlp.up" in name else (name, tensor), "lacks .*up_proj"),
+        (lambda name, tensor: (name, torch.cat([tensor, tensor])), "the model has"),
+    ],
+)
+def test_a_checkpoint_that_does_not_fit_is_refused_before_any_write(
+    engine, tiny, change, complaint
+):
+    with pytest.raises(rollcast.UpdateError, match=complaint) as failure:
+        rollcast.push(tiny.b.state_dict(), engine.url, transform=change)
+    assert not failure.value.touched
+    assert serves(engine, tiny.a)
+    assert version(engine) == "A"
+
+
+def test_the_stock_server_can_feed_it(tiny, tmp_path):
+    torch.save(tiny.b.state_dict(), tmp_path / "weights")
+    with start(tiny.a_folder, ROLLCAST_STOCK_SERVER=1) as engine, Processes() as processes:
+        variables = {"PYTHONPATH": stock_checkpoint_engine(), **job_variables(1)[0]}
+        script = Path(models.__file__).with_name("stock_peer.py")
+        peer = processes.start("python", script, "server", tmp_path / "weights", **variables)
+        handles = {rollcast._core.device_key("cpu"): peer.stdout.readline().strip()}
+        engine.ok("/update_weights_from_ipc", {"zmq_handles": handles})
+        assert peer.wait(60) == 0
+        assert serves(engine, tiny.b)
+
+
+def test_other_addresses_are_left_to_sglang(engine):
+    body = {"zmq_handles": {"GPU-0": "ipc://@checkpoint-engine-GPU-0-0.sock"}}
+    status, reply = engine.call("/update_weights_from_ipc", body)
+    assert status == 400
+    assert "checkpoint-engine is not installed" in reply["message"]
+
+
+@pytest.mark.parametrize("method", ["broadcast", "all"])
+def test_its_own_update_script_runs(engine, tiny, method):
+    command = ["python", "-m", "sglang.srt.checkpoint_engine.update", "--endpoint", engine.url]
+    command += ["--checkpoint-path", tiny.b_folder, "--inference-parallel-size", "1"]
+    command += ["--update-method", method, "--weight-version", "B"]
+    (job,) = job_variables(1)
+    variables = {**os.environ, **{name: str(value) for name, value in job.items()}}
+    variables["PYTHONPATH"] += f":{SHIM}"
+    succeeded(subprocess.Popen(command, env=variables, stderr=subprocess.PIPE, text=True))
+    assert serves(engine, tiny.b)
+    assert version(engine) == "B"
+
+
+def test_experts_on_two_ranks_start_empty_and_survive_a_failed_post_hook(experts, tmp_path):
+    """The last rank's post hook fails while a file exists."""
+    fault = tmp_path / "fault"
+    source = f"""
+        import os, torch
+
+        def post_load_weights(_):
+            if torch.distributed.get_rank() == 1 and os.path.exists({str(fault)!r}):
+                raise RuntimeError("the hook broke")
+
+        torch.nn.Module.post_load_weights = post_load_weights
+    """
+    flags = (
+        "--tp-size",
+        2,
+        "--load-format",
+        "dummy",
+        "--checkpoint-engine-wait-weights-before-ready",
+    )
+    variables = {**with_plug_in(tmp_path, source), "SGLANG_CPU_OMP_THREADS_BIND": "0|1"}
+    with start(
+        experts.a_folder, *ROLLCAST, *flags, ready="startup complete", **variables
+    ) as engine:
+        rollcast.push(experts.b.state_dict(), engine.url)
+        engine.await_log("ready to roll")
+        assert serves(engine, experts.b)
+        reply = generate(
+            engine, temperature=1.3, top_p=0.9
+        )  # Ranks that disagreed would garble it.
+        assert models.largest_error(experts.b, generation()["input_ids"], reply, 1.3) < 2e-3
+
+        with pytest.raises(rollcast.UpdateError, match="feed every worker"):
+            rollcast.push(experts.a.state_dict(), engine.url, workers=1)
+        assert serves(engine, experts.b)
+
+        fault.touch()
+        with pytest.raises(rollcast.UpdateError, match="the hook broke"):
+            rollcast.push(experts.a.state_dict(), engine.url)
+        assert version(engine).startswith("rollcast-mixed:")
+        fault.unlink()
+        rollcast.push(experts.a.state_dict(), engine.url)
+        assert serves(engine, experts.a)
+
+        def break_and_resume():
+            fault.touch()
+            with pytest.raises(rollcast.UpdateError):
+                rollcast.push(experts.b.state_dict(), engine.url)
+            fault.unlink()
+            engine.ok("/continue_generation", {})
+
+        break_and_resume()
+        engine.ok(
+            "/update_weights_from_disk",
+            {"model_path": str(experts.a_folder), "load_format": "auto"},
+        )
+        assert serves(engine, experts.a)
+        break_and_resume()
+        with pytest.raises((OSError, RuntimeError)):
+            generate(engine)
+        assert "left the weights mixed" in engine.log()
+
+
+def test_a_drafter_from_the_same_checkpoint_is_updated_too(tmp_path):
+    """Speculation needs kernels that are not here, so this compares checksums and draws nothing."""
+    a, b = (save_with_drafter(seed, tmp_path / str(seed)) for seed in (1, 2))
+    flags = [
+        "--speculative-algorithm",
+        "EAGLE",
+        "--skip-server-warmup",
+        "--attention-backend=triton",
+    ]
+    flags += ["--speculative-num-steps=1", "--speculative-eagle-topk=1"]
+    flags += ["--speculative-num-draft-tokens=2"]
+    source = """
+        from sglang.srt.plugins.hook_registry import HookRegistry, HookType
+        warm_up = "sglang.srt.mem_cache.memory_pool.MHATokenToKVPool._init_kv_copy_and_warmup"
+        HookRegistry.register(warm_up, lambda _: None, HookType.REPLACE)
+    """
+    with start(a.folder, *flags, **with_plug_in(tmp_path, source)) as engine:
+
+        def checksums():
+            (rank,) = engine.ok("/weights_checker", {"action": "checksum"})["ranks"]
+            return {name: value for name, value in rank["checksums"].items() if "proj" in name}
+
+        at_start = checksums()
+        assert any("input_proj" in name for name in at_start)
+        rollcast.push(load_file(b.folder / "model.safetensors"), engine.url)
+        assert not at_start.items() & checksums().items()
+        rollcast.push(load_file(a.folder / "model.safetensors"), engine.url)
+        assert checksums() == at_start

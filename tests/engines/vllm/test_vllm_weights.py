@@ -1,0 +1,189 @@
+"""Updates of the real vLLM."""
+
+import copy
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from vllm_client import EXTENSION, SAMPLER, TRANSFER, generate, largest_error, serves, start
+
+import models
+import rollcast
+import server
+from drafters import PREFIX, save_with_drafter
+from extras import with_plug_in
+from oracle import TOLERANCE
+
+
+def update(checkpoint, engine):
+    result = server.rollcast("update", "--checkpoint-path", checkpoint, "--endpoint", engine.url)
+    assert result.returncode == 0, result.stderr
+
+
+def feed(weights, request):
+    """As a trainer that makes the calls itself."""
+    ps = rollcast.ParameterServer(auto_pg=False)
+    ps.register_checkpoint("step", named_tensors=weights)
+    ps.update("step", lambda handles: request(dict(handles)))
+
+
+@pytest.fixture(scope="module")
+def fragile(tmp_path_factory):
+    """Variables for a vLLM whose loader fails at a NaN."""
+    source = """
+        from vllm.model_executor.models.utils import AutoWeightsLoader
+        load_weights = AutoWeightsLoader.load_weights
+
+        def checked(weights):
+            for name, tensor in weights:
+                assert not tensor.isnan().any(), "the loader broke"
+                yield name, tensor
+
+        AutoWeightsLoader.load_weights = lambda s, w, **more: load_weights(s, checked(w), **more)
+    """
+    return with_plug_in(tmp_path_factory.mktemp("fragile"), source)
+
+
+def poisoned(model):
+    """It fails when a fused layer holds some of its parts."""
+    weights, name = model.state_dict(), "model.layers.1.self_attn.v_proj.weight"
+    return {**weights, name: weights[name] * torch.nan}
+
+
+@pytest.fixture(scope="module")
+def started(tiny, fragile):
+    with start(tiny.a_folder, *EXTENSION, **fragile) as running:
+        yield running
+
+
+@pytest.fixture
+def engine(started, tiny):
+    rollcast.push(tiny.a.state_dict(), started.url, version="A")
+    return started
+
+
+def test_it_serves_what_was_pushed(engine, tiny):
+    assert "Sampling with Rollcast" not in engine.log()
+    assert serves(engine, tiny.a)
+    assert rollcast.push(tiny.b.state_dict(), engine.url).weight_version == "update-1"
+    assert serves(engine, tiny.b)
+    assert not serves(engine, tiny.a)
+    update(tiny.a_folder, engine)
+    assert serves(engine, tiny.a)
+    assert engine.ok("/weight_info") == {"weight_version": "update-2"}
+
+
+def test_a_partial_update_takes_whole_layers_only(engine, tiny):
+    layer = {name: t for name, t in tiny.b.state_dict().items() if ".layers.1." in name}
+    with pytest.raises(rollcast.UpdateError, match=r"lacks .*; the model is untouched"):
+        rollcast.push(dict(list(layer.items())[:2]), engine.url, partial=True)
+    assert serves(engine, tiny.a)
+    rollcast.push(layer, engine.url, partial=True)
+    blend = models.make_model("qwen3", 1, tie_word_embeddings=True)
+    blend.load_state_dict(layer, strict=False)
+    assert serves(engine, blend)
+
+
+def test_a_failed_update_leaves_nothing_in_the_next(engine, tiny):
+    with pytest.raises(rollcast.UpdateError, match=r"the loader broke.*may be mixed"):
+        rollcast.push(poisoned(tiny.b), engine.url)
+    assert engine.ok("/is_paused") == {"is_paused": True}
+    with pytest.raises(rollcast.UpdateError, match="still mixed"):
+        rollcast.push({"model.norm.weight": torch.ones(64)}, engine.url, partial=True)
+    rollcast.push(tiny.a.state_dict(), engine.url)
+    assert serves(engine, tiny.a)
+
+
+def test_addresses_for_other_devices_are_an_error_at_once(engine, tiny):
+    def request(handles):
+        body = {
+            "method": "update_weights_from_ipc",
+            "args": [{"GPU-0": next(iter(handles.values()))}],
+        }
+        engine.ok("/collective_rpc", body)
+
+    with pytest.raises(rollcast.UpdateError, match=r"(?s)feed every worker.*untouched"):
+        feed(tiny.b.state_dict(), request)
+    assert serves(engine, tiny.a)
+
+
+def test_the_transfer_engine_serves_vllms_own_routes_and_a_push(tiny, fragile):
+    with start(tiny.a_folder, *TRANSFER, "--load-format", "dummy", **fragile) as engine:
+
+        def request(handles):
+            engine.ok("/start_weight_update", {})
+            engine.ok("/update_weights", {"update_info": {"zmq_handles": handles}})
+            engine.ok("/finish_weight_update", {"weight_version": "B"})
+
+        engine.ok("/init_weight_transfer_engine", {"init_info": {}})
+        feed(tiny.b.state_dict(), request)
+        assert serves(engine, tiny.b)
+        rollcast.push(tiny.a.state_dict(), engine.url)
+        assert serves(engine, tiny.a)
+
+        with pytest.raises(rollcast.UpdateError, match="the loader broke"):
+            feed(poisoned(tiny.b), request)
+        with pytest.raises((OSError, RuntimeError)):
+            generate(engine, temperature=0)
+
+
+def test_without_a_checkpoint_to_go_by_half_a_fused_layer_still_fails(tiny, tmp_path):
+    folder = shutil.copytree(tiny.a_folder, tmp_path / "m", ignore=lambda *_: ["model.safetensors"])
+    name = "model.layers.0.self_attn.q_proj.weight"
+    extension = "rollcast.compat.worker.VllmColocateWorkerExtension"
+    with start(folder, EXTENSION[0], extension, "--load-format", "dummy") as engine:
+        with pytest.raises(rollcast.UpdateError, match=r"only part of .*qkv_proj"):
+            rollcast.push({name: tiny.a.state_dict()[name]}, engine.url, partial=True)
+        update(tiny.b_folder, engine)
+        assert serves(engine, tiny.b)
+
+
+def test_a_mixture_of_experts_on_two_ranks(experts, fragile):
+    a, b = experts.a, experts.b
+    flags = ("--tensor-parallel-size", 2, *TRANSFER, *SAMPLER)
+    with start(experts.a_folder, *flags, VLLM_CPU_OMP_THREADS_BIND="0|1", **fragile) as engine:
+        update(experts.b_folder, engine)
+        assert serves(engine, b)
+        layer = {name: t for name, t in a.state_dict().items() if ".layers.1." in name}
+        rollcast.push(layer, engine.url, partial=True)
+        blend = copy.deepcopy(b)
+        blend.load_state_dict(layer, strict=False)
+        assert serves(engine, blend)
+        with pytest.raises(rollcast.UpdateError, match="the loader broke"):
+            rollcast.push(poisoned(a), engine.url)
+        with pytest.raises(rollcast.UpdateError, match="feed every worker"):
+            rollcast.push(a.state_dict(), engine.url, workers=1)
+        engine.ok("/start_weight_update", {})
+        assert engine.call("/update_weights", {"update_info": {"zmq_handles": {}}})[0] != 200
+        rollcast.push(a.state_dict(), engine.url)  # Its experts are fused, unlike those on disk.
+        assert serves(engine, a)
+        assert largest_error(generate(engine, top_p=0.9), a) < TOLERANCE  # The ranks draw alike.
+
+
+def test_a_drafter_from_the_same_checkpoint_is_updated_too(tmp_path):
+    a, b = (save_with_drafter(seed, tmp_path / str(seed)) for seed in (1, 2))
+    flags = ("--speculative-config", '{"method": "mtp", "num_speculative_tokens": 1}')
+    flags += (EXTENSION[0], "drafters.VllmInspector", *TRANSFER)
+    path = f"{os.environ['PYTHONPATH']}:{Path(__file__).parents[1]}:{Path(models.__file__).parent}"
+    with start(a.folder, *flags, PYTHONPATH=path) as engine:
+        for version in (a, b, a):
+            update(version.folder, engine)
+            (found,) = engine.ok("/collective_rpc", {"method": "drafter_projection"})["results"]
+            assert found == version.projection.tolist()
+            assert serves(engine, version.model)
+
+        def request(handles):
+            engine.ok("/start_draft_weight_update", {})
+            engine.ok("/update_weights", {"update_info": {"zmq_handles": handles}})
+            engine.ok("/finish_weight_update", {})
+
+        feed(
+            {n: t for n, t in load_file(b.folder / "model.safetensors").items() if PREFIX in n},
+            request,
+        )
+        (found,) = engine.ok("/collective_rpc", {"method": "drafter_projection"})["results"]
+        assert found == b.projection.tolist()
+        assert serves(engine, a.model)

@@ -1,0 +1,38 @@
+import signal
+from types import SimpleNamespace
+
+import pytest
+import transformers
+
+import models
+from processes import Processes
+from server import Server
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+# A shell starts background jobs with SIGINT ignored, and the tests' processes would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Two sets of weights for one tiny model, and the folders that hold them."""
+    a, b = models.make_model("qwen3", 1), models.make_model("qwen3", 2)
+    return SimpleNamespace(
+        a=a,
+        b=b,
+        a_folder=models.save(a, tmp_path_factory.mktemp("a"), "qwen"),
+        b_folder=models.save(b, tmp_path_factory.mktemp("b"), "qwen"),
+    )
+
+
+@pytest.fixture
+def server(tiny):
+    with Server(tiny.a_folder, "--weight-version", "A", "--update-timeout", 2) as running:
+        yield running
+
+
+@pytest.fixture
+def processes():
+    with Processes() as started:
+        yield started

@@ -1,0 +1,186 @@
+"""Real processes on several hosts, which are network namespaces with shaped links."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+import conversion
+import models
+from hosts import Hosts, NoNamespacesError
+from processes import eventually, failed, succeeded
+
+TOKEN = {"ROLLCAST_TOKEN": "a secret"}
+ASK = """if True:
+    import sys, urllib.request as r
+    try:
+        print(r.urlopen(sys.argv[1], sys.argv[2].encode() or None).read().decode())
+    except r.HTTPError as error:
+        print(error.code)
+"""
+# It sees none of the engines' files or shared memory, and pushes each file that it is told of.
+TRAINER = """if True:
+    import sys, rollcast
+    from safetensors.numpy import load_file
+    pusher = rollcast.Pusher(sys.argv[1:])
+    for line in sys.stdin:
+        try:
+            print(pusher.push(load_file(line.strip())).network_bytes, flush=True)
+        except rollcast.Error as error:
+            print(error, flush=True)
+"""
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """Two versions, of 3 MB: a second's worth of the links below."""
+    versions = [models.make_model("qwen3", seed, intermediate_size=2048).float() for seed in (1, 2)]
+    folders = [models.save(version, tmp_path_factory.mktemp("m")) for version in versions]
+    return {
+        name: {"folder": folder, "sums": conversion.checksums(version)}
+        for name, folder, version in zip("ab", folders, versions, strict=True)
+    }
+
+
+class Cluster:
+    def __init__(self, hosts, processes, transport):
+        self.hosts, self.processes = hosts, processes
+        self.variables = {**TOKEN, "ROLLCAST_TRANSPORT": transport}
+
+    def start(self, host, *command, **variables):
+        return self.processes.start(*self.hosts.on(host), *command, **self.variables | variables)
+
+    def serve(self, host, *command):
+        return self.processes.serve(*self.hosts.on(host), *command, **self.variables)
+
+    def engine(self, host, folder):
+        flags = ["--model", folder, "--host", "0.0.0.0", "--port", 30000]
+        self.serve(host, "rollcast", "serve", *flags)
+        return f"http://{self.hosts.address(host)}:30000"
+
+    def ask(self, host, route, body=""):
+        url = f"http://127.0.0.1:30000{route}"
+        return json.loads(succeeded(self.start(host, sys.executable, "-c", ASK, url, body)))
+
+    def sums(self, host):
+        return self.ask(host, "/weights_checker", '{"action": "checksum"}')["checksums"]
+
+    def trainer(self, *urls, **variables):
+        hide = 'mount -t tmpfs none /dev/shm; mount -t tmpfs none /run; exec "$@"'
+        private = ["unshare", "--mount", "sh", "-ec", hide, "sh"]
+        return self.start(0, *private, sys.executable, "-c", TRAINER, *urls, **variables)
+
+
+@pytest.fixture(params=["zmq", "ucx-tcp"])
+def cluster(request, processes):
+    try:
+        hosts = processes.enter_context(Hosts(3, megabits=20))
+    except NoNamespacesError as error:
+        pytest.skip(str(error))
+    return Cluster(hosts, processes, request.param)
+
+
+def order(trainer, version):
+    print(version["folder"] / "model.safetensors", file=trainer.stdin, flush=True)
+
+
+def outcome(trainer):
+    return next(line for line in trainer.stdout if " UCX " not in line)
+
+
+def pushed(trainer, version):
+    order(trainer, version)
+    return outcome(trainer)
+
+
+def sent_by(process):
+    """The bytes that its host has sent."""
+    lines = Path(f"/proc/{process.pid}/net/dev").read_text().splitlines()
+    return next(int(line.split()[9]) for line in lines if "eth0" in line)
+
+
+def await_transfer(process, before):
+    eventually(lambda: sent_by(process) > before + 200_000)
+
+
+def test_a_trainer_pushes_through_daemons_whatever_fails_in_between(cluster, model):
+    urls = [cluster.engine(host, model["a"]["folder"]) for host in (1, 2)]
+    daemons = [cluster.serve(host, "rollcast", "ps", "--listen") for host in (1, 2)]
+    size = (model["b"]["folder"] / "model.safetensors").stat().st_size
+    trainer = cluster.trainer(*urls)
+    assert int(pushed(trainer, model["b"])) == pytest.approx(2 * size, rel=0.01)
+    assert cluster.sums(1) == cluster.sums(2) == model["b"]["sums"]
+    assert sent_by(trainer) < 1.5 * size  # The second host got its copy from the first.
+
+    stranger = cluster.trainer(*urls, ROLLCAST_TOKEN="wrong")
+    assert "the same ROLLCAST_TOKEN" in pushed(stranger, model["a"])
+
+    before = sent_by(trainer)
+    order(trainer, model["a"])
+    await_transfer(trainer, before)
+    cluster.hosts.set_link(2, up=False)
+    assert "(rank 2 is the daemon at '10.77.0.3:30900')" in outcome(trainer)
+    cluster.hosts.set_link(2, up=True)
+    assert cluster.sums(1) == cluster.sums(2) == model["b"]["sums"]
+
+    daemons[0].kill()
+    daemons[0].wait()
+    assert "at 10.77.0.2:30900: nothing listens there" in pushed(trainer, model["a"])
+    cluster.serve(1, "rollcast", "ps", "--listen")
+    assert pushed(trainer, model["a"]).strip().isdigit()
+    assert cluster.sums(1) == cluster.sums(2) == model["a"]["sums"]
+
+
+@pytest.mark.parametrize("fault", ["killed", "cut off"])
+def test_a_joiner_finishes_from_the_source_that_is_left(cluster, model, tmp_path, fault):
+    for host in range(3):
+        cluster.engine(host, model["a"]["folder"])
+    sources, joining = [], []
+    for host in (0, 1):
+        flags = ["--checkpoint-path", model["b"]["folder"], "--sleep-time", 200]
+        flags += ["--save-metas-file", tmp_path / str(host)]
+        sources.append(cluster.start(host, "rollcast", "update", *flags, ROLLCAST_INTERFACE="eth0"))
+        assert "is live" in sources[-1].stdout.readline()
+        joining += ["--load-metas-file", tmp_path / str(host)]
+
+    stranger = cluster.start(
+        2, "rollcast", "update", *joining, ROLLCAST_TOKEN="no", ROLLCAST_TRANSPORT="zmq"
+    )
+    assert "the same ROLLCAST_TOKEN" in failed(stranger)
+    before = sent_by(sources[0])
+    joiner = cluster.start(2, "rollcast", "update", *joining)
+    await_transfer(sources[0], before)
+    if fault == "killed":
+        sources[0].kill()
+    else:
+        cluster.hosts.set_link(0, up=False)
+    succeeded(joiner)
+    assert cluster.sums(2) == model["b"]["sums"]
+
+
+def test_a_launchers_job_spans_hosts_and_a_cut_link_fails_every_rank(cluster, model):
+    for host in range(3):
+        cluster.engine(host, model["a"]["folder"])
+
+    def launch(version):
+        job = {"WORLD_SIZE": 3, "MASTER_ADDR": cluster.hosts.address(0), "MASTER_PORT": 29500}
+        flags = ["--inference-parallel-size", 1, "--checkpoint-path", version["folder"]]
+        return [cluster.start(i, "rollcast", "update", *flags, RANK=i, **job) for i in range(3)]
+
+    ranks = launch(model["b"])
+    await_transfer(ranks[0], 0)
+    cluster.hosts.set_link(1, up=False)
+    for rank in ranks:
+        assert "frozen or cut off" in failed(rank)
+    cluster.hosts.set_link(1, up=True)
+    assert cluster.sums(0) == cluster.sums(1) == model["a"]["sums"]
+
+    for rank in launch(model["b"]):
+        succeeded(rank)
+    assert all(cluster.sums(host) == model["b"]["sums"] for host in range(3))
+
+
+def test_a_daemon_needs_a_token(processes):
+    command = ["rollcast", "ps", "--listen", "127.0.0.1:0"]
+    assert "set ROLLCAST_TOKEN" in failed(processes.start(*command, ROLLCAST_TOKEN=""))

@@ -1,0 +1,85 @@
+"""Includes point only the way that docs/architecture.md says."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+USES = {
+    "base": [],
+    "device": ["base"],
+    "sampling": ["device"],
+    "checkpoint": ["device"],
+    "transport": ["device"],
+    "update": ["checkpoint", "transport"],
+    "push": ["update"],
+    "serve": ["sampling", "update"],
+    "cli": ["push", "serve"],
+}
+PUBLIC_HEADERS = {
+    "base": ["dtype", "error", "tensor", "threads"],
+    "device": ["device"],
+    "sampling": ["filter", "sample", "speculative"],
+    "checkpoint": ["checkpoint", "manifest", "progress", "weight_source"],
+    "update": ["job", "metas", "parameter_server", "resident_weights", "worker"],
+    "push": ["pusher"],
+}
+PART_OF_HEADER = {name: part for part, names in PUBLIC_HEADERS.items() for name in names}
+
+
+def reachable(part):
+    return {part}.union(*map(reachable, USES[part]))
+
+
+def part_of(path):
+    return PART_OF_HEADER[path.stem] if path.parts[0] == "rollcast" else path.parts[0]
+
+
+def sources(folder):
+    for path in (ROOT / folder).rglob("*"):
+        if path.suffix in (".h", ".cpp"):
+            yield (
+                path.relative_to(ROOT / folder),
+                re.findall(r'#include (["<].*)[">]', path.read_text()),
+            )
+
+
+@pytest.mark.parametrize("folder", ["include", "src"])
+def test_a_part_includes_only_what_it_uses(folder):
+    edges = [
+        (path, Path(name[1:]))
+        for path, names in sources(folder)
+        for name in names
+        if name[0] == '"'
+    ]
+    assert edges
+    assert [edge for edge in edges if part_of(edge[1]) not in reachable(part_of(edge[0]))] == []
+
+
+def test_public_headers_need_only_the_standard_library():
+    names = {name for _, names in sources("include") for name in names}
+    assert {name for name in names if not re.fullmatch(r'<\w+|"rollcast/.*', name)} == set()
+
+
+def test_only_the_server_touches_libllama():
+    users = {
+        part_of(path) for path, names in sources("src") if re.search("<(llama|gg)", str(names))
+    }
+    assert users == {"serve"}
+
+
+def test_the_serve_extra_repeats_the_pin_of_libllama():
+    (version,) = re.findall(
+        r"^llama-cpp-python = (\S+)", (ROOT / "dependencies.ini").read_text(), re.MULTILINE
+    )
+    assert f'serve = ["llama-cpp-python=={version}"]' in (ROOT / "pyproject.toml").read_text()
+
+
+def test_only_the_module_for_mixed_fleets_reads_pickles():
+    readers = {
+        path.name
+        for path in (ROOT / "python/rollcast").rglob("*.py")
+        if re.search(r"(import|from) \w*pickle|_pyobj|torch\.load\(", path.read_text())
+    }
+    assert readers == {"stock.py"}
