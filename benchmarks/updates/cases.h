@@ -1,0 +1,38 @@
+// The native half of the weights benchmark. benchmarks/weights.py runs it, beside the peers.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "base/json.h"
+
+namespace rollcast::bench {
+
+struct Settings {
+  int layers = 28;
+  int vocabulary = 151'936;
+  int rounds = 9;
+};
+
+// Into a worker on this host, beside one plain copy.
+Json run_local(const Settings& settings);
+
+// As one rank of the job in the environment: rank 0 holds the model, and the others have workers.
+Json run_rank(const Settings& settings);
+
+Json run_planning(const Settings& settings);
+
+inline double seconds_for(FunctionRef<void()> work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+inline double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+}  // namespace rollcast::bench

@@ -1,0 +1,116 @@
+#include "model.h"
+
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <cstring>
+
+#include "rollcast/resident_weights.h"
+
+namespace rollcast::bench {
+namespace {
+
+// Serves updates at the addresses that come over `post`, and returns whether the bytes are right.
+bool serve(const Descriptor& post, const Settings& settings) {
+  const auto device = open_device("cpu");
+  Model model(settings);
+  model.allocate();
+  ResidentWeights weights(device);
+  for (const TensorView& t : model.tensors()) {
+    weights.add(t.name, t.dtype, t.shape,
+                model.bytes().data() + (t.bytes.data() - model.bytes().data()));
+  }
+  Worker worker(*device);
+  const std::size_t before = peak_resident_bytes();
+  std::array<char, 200> address{};
+  ::send(post.get(), &before, sizeof before, 0);
+  while (::recv(post.get(), address.data(), address.size() - 1, 0) > 0) {
+    worker.update_from(address.data(), weights);
+  }
+  const std::size_t growth = peak_resident_bytes() - before;
+  ::send(post.get(), &growth, sizeof growth, 0);
+  for (std::size_t i = 0; i < model.size() / 8; ++i) {
+    if (std::memcmp(&model.bytes()[8 * i], &i, 8) != 0) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+Model::Model(const Settings& settings) {
+  add("model.embed_tokens", {settings.vocabulary, 1024});
+  for (int i = 0; i < settings.layers; ++i) {
+    const std::string layer = fmt::format("model.layers.{}.", i);
+    for (const char* name : {"input_layernorm", "post_attention_layernorm"})
+      add(layer + name, {1024});
+    for (const char* name : {"self_attn.q_norm", "self_attn.k_norm"}) add(layer + name, {128});
+    for (const char* name : {"self_attn.k_proj", "self_attn.v_proj"})
+      add(layer + name, {1024, 1024});
+    for (const char* name : {"mlp.gate_proj", "mlp.up_proj"}) add(layer + name, {3072, 1024});
+    add(layer + "self_attn.q_proj", {2048, 1024});
+    add(layer + "self_attn.o_proj", {1024, 2048});
+    add(layer + "mlp.down_proj", {1024, 3072});
+  }
+  add("model.norm", {1024});
+}
+
+void Model::add(const std::string& name, const Shape& shape) {
+  tensors_.push_back({name + ".weight", DType::bf16, shape, {}});
+  size_ += byte_size(DType::bf16, shape);
+}
+
+void Model::allocate() {
+  memory_ = open_device("cpu")->allocate(size_);
+  std::memset(memory_.get(), 0, size_);
+  std::byte* next = memory_.get();
+  for (TensorView& tensor : tensors_) {
+    tensor.bytes = {next, byte_size(tensor.dtype, tensor.shape)};
+    next += tensor.bytes.size();
+  }
+}
+
+void write_pattern(std::span<std::byte> bytes, std::size_t offset) {
+  for (std::size_t at = 0; at < bytes.size(); at += 8) {
+    const std::size_t word = (offset + at) / 8;
+    std::memcpy(&bytes[at], &word, 8);
+  }
+}
+
+WorkerProcess::WorkerProcess(const Settings& settings) {
+  std::array<int, 2> ends{};
+  if (::socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()) != 0) fail_errno("socketpair");
+  pid_ = ::fork();
+  if (pid_ < 0) fail_errno("fork");
+  ::close(ends[pid_ == 0 ? 0 : 1]);
+  if (pid_ == 0) ::_exit(serve(Descriptor(ends[1]), settings) ? 0 : 1);
+  post_ = Descriptor(ends[0]);
+  std::size_t ready = 0;
+  ::recv(post_.get(), &ready, sizeof ready, 0);
+}
+
+UpdateRequest WorkerProcess::request(std::size_t handle) const {
+  return [fd = post_.get(), handle](const ZmqHandles& handles, const std::stop_token&) {
+    const std::string& address = handles.at(handle).second;
+    ::send(fd, address.c_str(), address.size(), MSG_NOSIGNAL);
+  };
+}
+
+std::size_t WorkerProcess::finish() {
+  ::shutdown(post_.get(), SHUT_WR);
+  std::size_t growth = 0;
+  ::recv(post_.get(), &growth, sizeof growth, 0);
+  int status = 0;
+  if (::waitpid(pid_, &status, 0) != pid_ || status != 0)
+    fail(Code::internal, "the worker has wrong bytes");
+  return growth;
+}
+
+std::size_t peak_resident_bytes() {
+  rusage usage{};
+  ::getrusage(RUSAGE_SELF, &usage);
+  return static_cast<std::size_t>(usage.ru_maxrss) * 1024;
+}
+
+}  // namespace rollcast::bench

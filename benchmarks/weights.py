@@ -1,0 +1,126 @@
+"""Times weight updates beside their floors and their peers. Run nothing else meanwhile."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from hosts import Hosts, NoNamespacesError
+
+Result = dict[str, Any]
+NATIVE = ["bench_updates"]
+PEERS = [sys.executable, str(Path(__file__).with_name("weight_peers.py"))]
+
+
+def sized(layers: int, rounds: int, vocabulary: int = 151_936) -> list[str]:
+    return [f"--layers={layers}", f"--rounds={rounds}", f"--vocabulary={vocabulary}"]
+
+
+def run(command: list[str]) -> Result:
+    result: Result = json.loads(subprocess.check_output(command))
+    return result
+
+
+def run_job(command: list[str], hosts: Hosts, places: list[int], **variables: str) -> list[Result]:
+    """Runs a rank on each of `places`."""
+    job = {name: value for name, value in os.environ.items() if not name.startswith("ROLLCAST_")}
+    job |= {"WORLD_SIZE": str(len(places)), "MASTER_ADDR": hosts.address(0), "MASTER_PORT": "29500"}
+    job |= {"GLOO_SOCKET_IFNAME": "eth0", **variables}
+    pipe = subprocess.PIPE
+    ranks = [
+        subprocess.Popen(
+            [*hosts.on(host), *command], env={**job, "RANK": str(rank)}, stdout=pipe, stderr=pipe
+        )
+        for rank, host in enumerate(places)
+    ]
+    outputs = [rank.communicate() for rank in ranks]
+    if any(rank.returncode != 0 for rank in ranks):
+        sys.exit(b"".join(errors for _, errors in outputs).decode())
+    return [json.loads(output.splitlines()[-1]) for output, _ in outputs]
+
+
+def table(title: str, *columns: str) -> Callable[..., None]:
+    print(f"\n{title}\n\n| {' | '.join(columns)} |\n|---|{'--:|' * (len(columns) - 1)}")
+    return lambda *cells: print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def one_host() -> None:
+    size = sized(28, 9)
+    ours = run([*NATIVE, "local", *size])
+    title = f"{ours['bytes'] / 1e9:.2f} GB into a worker on this host, {ours['threads']} threads"
+    row = table(title, "Case", "seconds", "GB/s", "times the floor")
+
+    def show(name: str, seconds: float) -> None:
+        rate = ours["bytes"] / 1e9 / seconds
+        row(name, f"{seconds:.3f}", f"{rate:.1f}", f"{seconds / ours['floor']:.2f}")
+
+    show("One plain copy (the floor)", ours["floor"])
+    show("Rollcast, registered", ours["registered"])
+    show("Rollcast, from the trainer's tensors", ours["from_tensors"])
+    show("The same, the first time", ours["first"])
+    show("The same from Python, into a ModuleWorker", run([*PEERS, "module", *size])["seconds"])
+    show("The same, into a loader that calls `copy_`", run([*PEERS, "loader", *size])["seconds"])
+    show("safetensors: reload a cached file", run([*PEERS, "reload", *size])["seconds"])
+    show("safetensors: save and reload", run([*PEERS, "save-and-reload", *size])["seconds"])
+    with Hosts(1) as hosts:
+        show("Gloo broadcast", run_job([*PEERS, "gloo", *size], hosts, [0, 0])[0]["seconds"])
+
+
+def network() -> None:
+    size = sized(8, 3, vocabulary=23_500)
+    ways: dict[str, tuple[list[str], dict[str, str]]] = {
+        "Rollcast, ZeroMQ": ([*NATIVE, "rank", *size], {}),
+        "with a token": ([*NATIVE, "rank", *size], {"ROLLCAST_TOKEN": "a secret"}),
+        "Rollcast, UCX over TCP": ([*NATIVE, "rank", *size], {"ROLLCAST_TRANSPORT": "ucx-tcp"}),
+        "Gloo broadcast": ([*PEERS, "gloo", *size, "--rounds=1"], {}),
+    }
+    columns = ("to one, 1 Gb/s", "of line rate", "to one, 400 Mb/s", "to eight", "eight over one")
+    row = table("300 MB from one host over shaped links, in seconds", "Case", *columns)
+    bits = 0
+    with Hosts(2, megabits=1000) as fast, Hosts(9, megabits=400) as slow:
+        for name, (command, variables) in ways.items():
+            results = [
+                run_job(command, hosts, list(range(count)), **variables)[0]
+                for hosts, count in ((fast, 2), (slow, 2), (slow, 9))
+            ]
+            bits = bits or 8 * results[0]["bytes"]
+            quick, one, eight = (result["seconds"] for result in results)
+            share = f"{bits / quick / 1e9:.1%}"
+            row(name, f"{quick:.2f}", share, f"{one:.2f}", f"{eight:.2f}", f"{eight / one:.2f}")
+
+
+def scale() -> None:
+    columns = ("GB", "GB/s", "worker's growth, MB", "its rank's, MB")
+    row = table("A small and a large model; growth is beyond model and store", "Case", *columns)
+    with Hosts(2) as hosts:
+        for name, places in (("One host", [0, 0]), ("Two hosts, no shaping", [0, 1])):
+            for layers in (9, 181):
+                result = run_job([*NATIVE, "rank", *sized(layers, 5)], hosts, places)[1]
+                store = result["bytes"] if places[1] == 0 else 0  # The worker maps it.
+                growth = (result["worker_growth"] - store, result["rank_growth"])
+                gigabytes = result["bytes"] / 1e9
+                rate = f"{gigabytes / result['seconds']:.2f}"
+                row(name, f"{gigabytes:.2f}", rate, *(f"{size / 1e6:.0f}" for size in growth))
+
+
+def planning() -> None:
+    result = run([*NATIVE, "planning", "--rounds=5"])
+    row = table("150,000 tensors", "Case", "seconds")
+    row("Gathering and planning, two ranks", f"{result['gather_and_plan']:.2f}")
+    row("Planning for 1,024 simulated ranks", f"{result['plan_for_many']:.2f}")
+
+
+if __name__ == "__main__":
+    sections = {"one-host": one_host, "network": network, "scale": scale, "planning": planning}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=sections, help="one section; `scale` needs 14 GB")
+    only = parser.parse_args().only
+    for section in [only] if only else sections:
+        try:
+            sections[section]()
+        except NoNamespacesError as error:
+            print(f"\nThe rest of {section} is skipped: {error}")
