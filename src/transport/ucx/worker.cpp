@@ -13,6 +13,8 @@ UcxContext open_ucx_context(const UcxOptions& options) {
                                                                       ucx().ucp_config_release);
   check_ucx(ucx().ucp_config_modify(read, "TLS", options.tcp ? "tcp" : "^tcp"), "pick transports");
   check_ucx(ucx().ucp_config_modify(read, "NET_DEVICES", options.device.c_str()), "pick a device");
+  // Or a dial to a silent host blocks for minutes. A library that lacks the setting is still used.
+  if (options.tcp) ucx().ucp_config_modify(read, "TCP_CONN_NB", "y");
   const ucp_params_t params{
       .field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED,
       .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP};

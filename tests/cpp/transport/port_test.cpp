@@ -1,6 +1,9 @@
 // The contract of a Port, for ZeroMQ and UCX.
 #include <gtest/gtest.h>
+#include <linux/filter.h>
+#include <sys/socket.h>
 
+#include <filesystem>
 #include <thread>
 
 #include "transport/ucx/ucx_port.h"
@@ -10,6 +13,33 @@ namespace rollcast::transport {
 namespace {
 
 using namespace std::chrono_literals;
+
+// While it lasts, this process's listeners drop every packet, as a host that is down would.
+class Outage {
+ public:
+  Outage() {
+    sock_filter drop = BPF_STMT(BPF_RET, 0);
+    const sock_fprog program{1, &drop};
+    for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+      const int fd = std::stoi(entry.path().filename());
+      int listens = 0;
+      socklen_t size = sizeof listens;
+      if (::getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &size) != 0 || listens == 0)
+        continue;
+      EXPECT_EQ(::setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program), 0);
+      listeners_.push_back(fd);
+    }
+    EXPECT_FALSE(listeners_.empty());
+  }
+  Outage(const Outage&) = delete;
+  Outage& operator=(const Outage&) = delete;
+  ~Outage() {
+    for (const int fd : listeners_) ::setsockopt(fd, SOL_SOCKET, SO_DETACH_FILTER, &fd, sizeof fd);
+  }
+
+ private:
+  std::vector<int> listeners_;
+};
 
 class EveryPort : public testing::TestWithParam<std::string> {
  protected:
@@ -57,6 +87,18 @@ TEST_P(EveryPort, ADialGivenUpBeforeItWasHeardDoesNotSpoilTheNext) {
     client->hang_up(peer);
     client->hang_up(client->dial(address));
   }
+}
+
+TEST_P(EveryPort, ADialDoesNotWaitForASilentHost) {
+  start_echoing();
+  Peer patient = 0;
+  {
+    const Outage outage;
+    client->hang_up(client->dial(address));
+    patient = client->dial(address);
+    EXPECT_FALSE(client->poll(50ms));
+  }
+  EXPECT_TRUE(is_answered(patient));
 }
 
 TEST_P(EveryPort, OtherConnectionsOutliveAHangUp) {
