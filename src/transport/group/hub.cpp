@@ -58,7 +58,7 @@ void Hub::welcome(Peer peer, const Frame& hello) {
   seats_[rank] = {.peer = peer};
   ranks_[peer] = rank;
   for (Seat& seat : seats_) {
-    if (seat.news && seat.news->rank == rank) seat.news.reset();
+    std::erase_if(seat.news, [&](const News& news) { return news.rank == rank; });
   }
   send(*port_, peer, Kind::welcome, 0);
 }
@@ -131,14 +131,20 @@ void Hub::beat() {
       continue;
     }
     send(*port_, seat.peer, Kind::beat, 0, absent);
-    if (seat.news && seat.state == State::waiting && ++seat.news->age > limits::kBeatsToReturn) {
-      fail_seat(seat, seat.news->error);
-      seat.news.reset();
-    }
+    if (seat.state == State::waiting) age_news(seat);
   }
 }
 
-// Each rank hears of a death once. After that, it waits for a replacement as for any late rank.
+// One failure stands for all deaths so far. After it, a rank waits for replacements as for any late
+// rank.
+void Hub::age_news(Seat& seat) {
+  for (News& news : seat.news) {
+    if (++news.age <= limits::kBeatsToReturn) continue;
+    fail_seat(seat, news.error);
+    return seat.news.clear();
+  }
+}
+
 void Hub::lose(std::size_t rank, const Error& cause) {
   const Seat lost = std::exchange(seats_[rank], {});
   ranks_.erase(lost.peer);
@@ -147,7 +153,7 @@ void Hub::lose(std::size_t rank, const Error& cause) {
     if (lost.is_at_work() && seat.is_at_work()) {
       fail_seat(seat, error);
     } else if (seat.peer != 0) {
-      seat.news = News{rank, error, seat.state == State::waiting ? lost.missed_beats : 0};
+      seat.news.push_back({rank, error, seat.state == State::waiting ? lost.missed_beats : 0});
     }
   }
 }

@@ -35,7 +35,7 @@ class Hub {
     std::uint64_t ticket = 0;
     std::string operation;
     Bytes contribution;
-    std::optional<News> news;
+    std::vector<News> news;  // Oldest first.
 
     bool is_at_work() const { return state >= State::working; }
   };
@@ -47,6 +47,7 @@ class Hub {
   void start_if_all_have_come();
   void share_if_all_have_contributed();
   void beat();
+  void age_news(Seat& seat);
   void lose(std::size_t rank, const Error& cause);
   void fail_operation(const Error& error);
   void fail_seat(Seat& seat, const Error& error);

@@ -60,10 +60,10 @@ void Member::check() {
 
 void Member::leave(const std::optional<Error>& error) {
   std::unique_lock lock(mutex_);
-  const bool was_waiting = is_waiting();
+  const bool is_urgent = is_waiting() || (rank_ == 0 && operation_ && !operation_->failure);
   if (operation_) post(Kind::leave, error ? body_of(*error) : Body());
   operation_.reset();
-  if (!was_waiting || !error) return;
+  if (!is_urgent || !error) return;
   changed_.wait_for(lock, limits::kFarewell, [&] { return ticket_left_ == tickets_ || !welcome_; });
 }
 

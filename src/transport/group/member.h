@@ -38,7 +38,8 @@ class Member {
   void check();
 
   // Before the operation has started, this waits until the hub knows. Otherwise the hub could match
-  // it with calls that the other ranks make after it has returned.
+  // it with calls that the other ranks make after it has returned. Rank 0 also waits during the
+  // operation, since its hub may go before it has passed the error on.
   void leave(const std::optional<Error>& error);
 
  private:

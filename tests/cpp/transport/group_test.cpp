@@ -1,4 +1,5 @@
 // The hub and its members, with frames held up to bring about a given order.
+#include <array>
 #include <future>
 #include <thread>
 
@@ -12,25 +13,52 @@ namespace {
 
 using namespace std::chrono_literals;
 
-class SlowToLeave final : public Port {
+class PlainPort : public Port {
  public:
   std::string address() const override { return port_->address(); }
   Peer dial(const std::string& address) override { return port_->dial(address); }
   void hang_up(Peer peer) override { port_->hang_up(peer); }
   std::optional<Event> poll(std::chrono::milliseconds time) override { return port_->poll(time); }
   void wake() override { port_->wake(); }
-
   void send(Peer peer, const Bytes& head, Body body) override {
-    if (Frame::parse({peer, head, body}).kind == Kind::leave) std::this_thread::sleep_for(100ms);
     port_->send(peer, head, std::move(body));
   }
 
  private:
-  std::unique_ptr<Port> port_ = open_zmq_port("");
+  std::unique_ptr<Port> port_ = open_zmq_port("", HostPort{"127.0.0.1", 0});
 };
 
+class SlowToLeave final : public PlainPort {
+ public:
+  void send(Peer peer, const Bytes& head, Body body) override {
+    if (Frame::parse({peer, head, body}).kind == Kind::leave) std::this_thread::sleep_for(100ms);
+    PlainPort::send(peer, head, std::move(body));
+  }
+};
+
+class SlowToHearOfLeaving final : public PlainPort {
+ public:
+  std::optional<Event> poll(std::chrono::milliseconds time) override {
+    if (held_) return std::exchange(held_, std::nullopt);
+    auto event = PlainPort::poll(time);
+    if (!event || event->loss || Frame::parse(*event).kind != Kind::leave) return event;
+    held_ = std::move(event);
+    std::this_thread::sleep_for(100ms);
+    return std::nullopt;
+  }
+
+ private:
+  std::optional<Event> held_;
+};
+
+std::unique_ptr<Member> join(const Hub& hub, int rank, int ranks) {
+  return std::make_unique<Member>(open_zmq_port(""), hub.address(), rank, ranks);
+}
+
+void enter(Member& member) { member.enter("a gathering", 10s, Wait(10s)); }
+
 void gather(Member& member) {
-  member.enter("a gathering", 10s, Wait(10s));
+  enter(member);
   member.exchange({}, Wait(10s));
   member.leave(std::nullopt);
 }
@@ -50,6 +78,34 @@ TEST(Groups, ACallThatWasGivenUpIsNotMatchedWithTheOthersNext) {
               Fails(Code::timeout, "did not come"));
   slow.leave(Error(Code::timeout, "it gave up"));
   EXPECT_NO_THROW(gather_on_both());
+}
+
+TEST(Groups, ARankThatReturnsDoesNotHideTheDeathOfAnother) {
+  const Hub hub(std::make_unique<PlainPort>(), 3);
+  std::array members = {join(hub, 0, 3), join(hub, 1, 3), join(hub, 2, 3)};
+  {
+    const std::jthread first(gather, std::ref(*members[1]));
+    const std::jthread second(gather, std::ref(*members[2]));
+    gather(*members[0]);
+  }
+  for (const std::size_t rank : {1U, 2U}) {
+    members[rank].reset();
+    std::this_thread::sleep_for(100ms);
+  }
+  members[2] = join(hub, 2, 3);
+  EXPECT_THAT([&] { enter(*members[0]); }, Fails(Code::unavailable, "rank 1 is lost"));
+}
+
+TEST(Groups, RankZeroPassesOnItsErrorBeforeItGoes) {
+  auto hub = std::make_unique<Hub>(std::make_unique<SlowToHearOfLeaving>(), 2);
+  auto zero = join(*hub, 0, 2);
+  const auto other = join(*hub, 1, 2);
+  const auto gathering = std::async(std::launch::async, gather, std::ref(*other)).share();
+  enter(*zero);
+  zero->leave(Error(Code::corrupt, "its file is cut short"));
+  zero.reset();
+  hub.reset();
+  EXPECT_THAT([&] { gathering.get(); }, Fails(Code::corrupt, "rank 0: its file is cut short"));
 }
 
 }  // namespace
