@@ -31,12 +31,15 @@ const std::string& address_for(const std::string& key, const ZmqHandles& handles
 }
 
 // An engine reports a failure only once all its workers are back, and the others are waiting for
-// the server, which is waiting for this one. So the server hears of it from here.
-[[noreturn]] void refuse_as_busy(const std::string& address) {
+// the server, which is waiting for this one. So the server hears of it from here, once it has
+// accepted the workers that come before this one.
+[[noreturn]] void refuse_as_busy(const std::string& address, const WorkerOptions& options) {
+  const Wait wait(std::max<transport::Seconds>(options.timeout, limits::kFarewell),
+                  options.check_cancelled);
   const protocol::Abort busy{Code::unavailable,
                              "another update is under way; try again when it has ended", false};
   try {
-    Channel::connect(address, Wait(limits::kFarewell)).send_if_possible(protocol::encode(busy));
+    Channel::connect(address, wait).send_if_possible(protocol::encode(busy));
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it has gone, or will see the hang-up.
   }
   throw Error(busy.code, busy.reason);
@@ -129,7 +132,7 @@ struct Worker::State {
     transport::check_timeout(options.timeout);
     std::optional<Channel> channel;  // Closes after the turn ends: last words can be slow to go.
     const auto turn = await_turn(options);
-    if (!turn) refuse_as_busy(address);
+    if (!turn) refuse_as_busy(address, options);
     const Wait wait(options.timeout, options.check_cancelled);
     channel.emplace(within(kPeer, [&] { return Channel::connect(address, wait); }));
     Conversation(*channel, loader, options).run(key, stores);

@@ -4,6 +4,8 @@
 
 #include "process.h"
 #include "rollcast/threads.h"
+#include "transport/channel.h"
+#include "update/messages.h"
 #include "update/support.h"
 
 namespace rollcast {
@@ -208,6 +210,22 @@ TEST_F(Updates, ABusyWorkerTellsTheServerItself) {
   };
   server.update("first", engine.request());
   EXPECT_THAT(engine.events, ElementsAre("check ", "begin", "load a", "commit"));
+}
+
+// A server accepts its workers in order, and an earlier one may be slow to come.
+TEST_F(Updates, ABusyWorkerTellsEvenAServerThatIsLate) {
+  auto late = transport::Channel::listen();
+  engine.on_event = [&](const std::string& event) {
+    if (event != "begin") return;
+    const std::jthread refusing(
+        [&] { EXPECT_ANY_THROW(engine.worker.update_from(late.address(), engine)); });
+    std::this_thread::sleep_for(limits::kPromptReply + 1.5 * limits::kFarewell);
+    const transport::Wait wait(10s);
+    late.accept(wait);
+    EXPECT_THAT(std::get<protocol::Abort>(protocol::decode(late.receive(wait))).reason,
+                testing::HasSubstr("another update is under way"));
+  };
+  EXPECT_NO_THROW(server.update("first", engine.request()));
 }
 
 TEST_F(Updates, AMappingIsKeptUntilItsStoreIsFreed) {
