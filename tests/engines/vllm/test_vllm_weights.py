@@ -163,6 +163,32 @@ def test_a_mixture_of_experts_on_two_ranks(experts, fragile):
         assert largest_error(generate(engine, top_p=0.9), a) < TOLERANCE  # The ranks draw alike.
 
 
+def test_a_session_that_fails_on_the_first_rank_alone_fails_the_push(tiny, tmp_path):
+    source = f"""
+        from pathlib import Path
+        from vllm.distributed import get_tp_group
+        from rollcast.engines.vllm.transfer import TransferEngine
+
+        def breakable(step):
+            def run(self):
+                if get_tp_group().rank_in_group == 0 and Path({str(tmp_path)!r}, step).exists():
+                    raise RuntimeError(f"the {{step}} broke")
+            return run
+
+        TransferEngine.start_weight_update = breakable("start")
+        TransferEngine.finish_weight_update = breakable("finish")
+    """
+    variables = {"VLLM_CPU_OMP_THREADS_BIND": "0|1", **with_plug_in(tmp_path, source)}
+    with start(tiny.a_folder, "--tensor-parallel-size", 2, *EXTENSION, **variables) as engine:
+        for step, model in (("finish", tiny.b), ("start", tiny.a)):
+            (tmp_path / step).touch()
+            with pytest.raises(rollcast.UpdateError, match=f"the {step} broke"):
+                rollcast.push(model.state_dict(), engine.url, timeout=30)
+            (tmp_path / step).unlink()
+            rollcast.push(model.state_dict(), engine.url, timeout=30)
+            assert serves(engine, model)
+
+
 def test_a_drafter_from_the_same_checkpoint_is_updated_too(tmp_path):
     a, b = (save_with_drafter(seed, tmp_path / str(seed)) for seed in (1, 2))
     flags = ("--speculative-config", '{"method": "mtp", "num_speculative_tokens": 1}')

@@ -8,11 +8,7 @@ import os
 import sys
 from typing import Any
 
-from rollcast.engines.vllm.extension import (
-    WorkerExtension,
-    call_for_executor,
-    require_known_release,
-)
+from rollcast.engines.vllm.extension import WorkerExtension, require_known_release
 from rollcast.errors import InvalidInputError
 
 __all__ = ["WorkerExtension", "register"]
@@ -65,6 +61,8 @@ def _plug_into(worker: Any, config: Any) -> None:
 
 
 def _prepare_for_transfers(worker: Any) -> None:
+    from rollcast.engines.vllm.transfer import call_for_executor
+
     if worker.device.type == "cpu":
         # Any transfer engine has 0.35 choose to reload in place, which its CPU layers refuse.
         os.environ.setdefault("VLLM_RELOAD_MODE", "layerwise")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import contextlib
+import logging
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,7 +52,7 @@ class TransferEngine(WeightTransferEngine):
 
     def receive_weights(self, update_info: UpdateInfo) -> None:
         device = f"{self.device.type}:{self._device_index()}"
-        groups, config = [get_tp_group(), get_pp_group()], self.model_config
+        groups, config = _groups(), self.model_config
         address = on_every_rank(groups, lambda: address_for(device, update_info.zmq_handles))
         # The reload makes a layer afresh, so what an update left out of one would be lost.
         guide = on_every_rank(groups, lambda: guide_for(config.model, config, whole_layers=True))
@@ -71,25 +73,57 @@ class TransferEngine(WeightTransferEngine):
         return int(replica * parallel.world_size + get_world_group().local_rank)
 
 
+def call_for_executor(
+    worker: Any, method: Callable[..., None], *arguments: Any, **keywords: Any
+) -> None:
+    """If `method` fails on any rank, the last rank raises, and it alone.
+
+    vLLM stops reading replies at the first error, and takes the rest for those to its next call.
+    """
+    try:
+        on_every_rank(_groups(), lambda: method(worker, *arguments, **keywords))
+    except Exception:
+        if (worker.rank + 1) % worker.parallel_config.world_size == 0:
+            raise
+        logging.getLogger("vllm.rollcast").exception("The update from Rollcast failed.")
+
+
 def update_worker(worker: Any, handles: Mapping[str, str]) -> None:
     """Within one of the worker's own sessions, which find room and refresh what is derived."""
     session, configured = type(worker), worker.weight_transfer_engine
-    model = worker.get_model()
-    worker.weight_transfer_engine = TransferEngine(
-        None, worker.vllm_config, worker.device, model, drafter=_drafter_of(worker)
-    )
     try:
-        session.start_weight_update(worker)
+        _start_on_every_rank(worker)
         try:
             session.update_weights(worker, {"zmq_handles": handles})
         except Exception:
-            if not is_mixed(model):  # The worker is not ready again until a session has finished.
+            # The worker is not ready again until a session has finished.
+            if not is_mixed(worker.get_model()):
                 session.start_weight_update(worker)
                 session.finish_weight_update(worker)
             raise
         session.finish_weight_update(worker)
     finally:
         worker.weight_transfer_engine = configured
+
+
+def _start_on_every_rank(worker: Any) -> None:
+    """Or on none: a session that was left open would refuse the next."""
+    session = type(worker)
+
+    def start() -> None:
+        worker.weight_transfer_engine = TransferEngine(
+            None, worker.vllm_config, worker.device, worker.get_model(), drafter=_drafter_of(worker)
+        )
+        session.start_weight_update(worker)
+        undo.callback(session.finish_weight_update, worker)
+
+    with contextlib.ExitStack() as undo:
+        on_every_rank(_groups(), start)
+        undo.pop_all()
+
+
+def _groups() -> list[Any]:
+    return [get_tp_group(), get_pp_group()]
 
 
 def _drafter_of(worker: Any) -> Target | None:
