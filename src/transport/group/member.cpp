@@ -153,8 +153,9 @@ void Member::lose_hub(const Error& cause) {
   if (!was_welcome && (cause.code() == Code::not_found || cause.code() == Code::unavailable))
     return;
   const Error error =
-      was_welcome ? Error(Code::unavailable, fmt::format("rank 0 is lost: {}", cause.what()))
-                  : Error(cause.code(), fmt::format("cannot join {}: {}", hub_, cause.what()));
+      was_welcome
+          ? Error(Code::unavailable, fmt::format("rank 0 is lost: {}", cause.what()))
+          : Error(cause.code(), fmt::format("cannot join rank 0 at {}: {}", hub_, cause.what()));
   if (operation_ && operation_->started) {
     if (!operation_->failure) operation_->failure = std::make_exception_ptr(error);
     return;

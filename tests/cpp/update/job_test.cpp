@@ -107,7 +107,7 @@ TEST_F(Jobs, AStrangerIsTurnedAwayAndTheJobGoesOn) {
                           joining([](Job& job) { job.token = ""; }),
                           joining([](Job& job) { job.world_size = 3; }), joining([](Job&) {})};
   EXPECT_THAT(strangers[0].get(), HasSubstr("the same ROLLCAST_TOKEN"));
-  EXPECT_THAT(strangers[1].get(), HasSubstr("the same ROLLCAST_TOKEN"));
+  EXPECT_THAT(strangers[1].get(), testing::ContainsRegex("join rank 0 at .*same ROLLCAST_TOKEN"));
   EXPECT_THAT(strangers[2].get(), HasSubstr("its job has 2 ranks, and this is rank 1 of 3"));
   EXPECT_THAT(strangers[3].get(), HasSubstr("has a rank 1 already"));
   EXPECT_THAT(ranks.all([&](std::size_t rank) { ranks.servers[rank].all_gather(""); }), Each("ok"));
