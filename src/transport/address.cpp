@@ -1,16 +1,13 @@
 #include "transport/address.h"
 
-#include <ifaddrs.h>
 #include <netdb.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 #include <fstream>
 #include <memory>
-#include <sstream>
 #include <vector>
 
 #include "base/descriptor.h"
@@ -29,35 +26,6 @@ AddressList look_up(const std::string& host, int flags) {
     fail(Code::not_found, "cannot find the host {}: {}", quote(host), ::gai_strerror(error));
   }
   return {found, ::freeaddrinfo};
-}
-
-std::string numeric(const sockaddr* address) {
-  std::array<char, NI_MAXHOST> text{};
-  const socklen_t size = address->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
-  ::getnameinfo(address, size, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
-  return text.data();
-}
-
-struct Interface {
-  std::string name;
-  std::string address;
-};
-
-// IPv4 first, and without the link-local addresses of IPv6.
-std::vector<Interface> interfaces() {
-  ifaddrs* first = nullptr;
-  if (::getifaddrs(&first) != 0) fail_errno("cannot list the network interfaces");
-  const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(first, ::freeifaddrs);
-  std::vector<Interface> found;
-  for (const int family : {AF_INET, AF_INET6}) {
-    for (const ifaddrs* one = first; one != nullptr; one = one->ifa_next) {
-      if (one->ifa_addr == nullptr || std::cmp_not_equal(one->ifa_addr->sa_family, family))
-        continue;
-      std::string address = numeric(one->ifa_addr);
-      if (!address.starts_with("fe80:")) found.push_back({one->ifa_name, std::move(address)});
-    }
-  }
-  return found;
 }
 
 }  // namespace
@@ -89,13 +57,9 @@ std::string resolve(const std::string& host) {
   const bool bracketed = host.starts_with('[') && host.ends_with(']');
   const AddressList found = look_up(bracketed ? host.substr(1, host.size() - 2) : host, 0);
   for (const addrinfo* one = found.get(); one != nullptr; one = one->ai_next) {
-    if (one->ai_family == AF_INET) return numeric(one->ai_addr);
+    if (one->ai_family == AF_INET) return numeric_address(one->ai_addr);
   }
-  return numeric(found->ai_addr);
-}
-
-bool is_loopback(const std::string& address) {
-  return address.starts_with("127.") || address == "::1";
+  return numeric_address(found->ai_addr);
 }
 
 bool is_on_this_host(const std::string& address) {
@@ -114,7 +78,7 @@ std::string route_to(const std::string& address) {
       ::getsockname(socket.get(), reinterpret_cast<sockaddr*>(&own), &size) != 0) {
     fail(Code::unavailable, "this host has no route to {}", address);
   }
-  return numeric(reinterpret_cast<const sockaddr*>(&own));
+  return numeric_address(reinterpret_cast<const sockaddr*>(&own));
 }
 
 std::string address_of(const std::string& interface) {
@@ -135,18 +99,7 @@ std::string interface_with(const std::string& address) {
   fail(Code::not_found, "no interface of this host has the address {}", quote(address));
 }
 
-std::string default_address() {
-  std::ifstream routes("/proc/net/route");
-  for (std::string line; std::getline(routes, line);) {
-    std::string name;
-    std::string destination;
-    std::istringstream(line) >> name >> destination;
-    if (destination == "00000000") return address_of(name);
-  }
-  const auto all = interfaces();
-  const auto outward = std::ranges::find_if_not(all, is_loopback, &Interface::address);
-  return outward != all.end() ? outward->address : "127.0.0.1";
-}
+std::string default_address() { return default_route_address().value_or(any_own_address()); }
 
 // Memory passes over abstract Unix sockets, which reach one user in one network namespace.
 std::string host_identity() {

@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/own_address.h"
+
 namespace rollcast::transport {
 
 struct HostPort {
@@ -20,7 +22,7 @@ struct HostPort {
 std::string resolve(const std::string& host);
 
 // The rest take and give numeric addresses.
-bool is_loopback(const std::string& address);
+using rollcast::is_loopback;
 bool is_on_this_host(const std::string& address);
 
 // The address that packets to `address` would leave from.
