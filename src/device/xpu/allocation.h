@@ -1,0 +1,16 @@
+// Memory on an Intel GPU. Thread-safe.
+#pragma once
+
+#include "device/xpu/gpu.h"
+#include "rollcast/device.h"
+
+namespace rollcast::xpu {
+
+enum class Audience : std::uint8_t {
+  only_us,
+  others,  // It can be exported, and freeing it waits for the kernels that use it.
+};
+
+Buffer allocate(const Gpu& gpu, std::size_t bytes, Audience audience);
+
+}  // namespace rollcast::xpu
