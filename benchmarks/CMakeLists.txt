@@ -1,7 +1,7 @@
 file(GLOB update_sources CONFIGURE_DEPENDS updates/*.cpp)
 add_executable(bench_updates ${update_sources})
 set_target_properties(bench_updates PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-target_link_libraries(bench_updates PRIVATE rollcast rollcast_internal CLI11::CLI11)
+target_link_libraries(bench_updates PRIVATE rollcast rollcast_internal rollcast_simulator CLI11::CLI11)
 
 if(ROLLCAST_PYTHON AND TARGET llama)
   nanobind_add_module(sampling_peers NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN rollcast

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable
@@ -107,6 +108,21 @@ def scale() -> None:
                 row(name, f"{gigabytes:.2f}", rate, *(f"{size / 1e6:.0f}" for size in growth))
 
 
+def pipeline() -> None:
+    columns = ("Device", "upload, broadcast, load in ms", "seconds", "times the slowest stage")
+    row = table("64 buckets to four ranks on doubles with fixed stage times", *columns)
+    doubles = Path(shutil.which(NATIVE[0]) or "").parents[1] / "doubles"
+    for kind in ("cuda", "xpu", "npu"):
+        paths = {
+            "LD_LIBRARY_PATH": doubles / kind,
+            "PATH": f"{doubles / kind}:{os.environ['PATH']}",
+        }
+        command = ["env", *(f"{name}={value}" for name, value in paths.items()), *NATIVE]
+        for case in run([*command, "pipeline", f"--device={kind}", "--rounds=3"])["cases"]:
+            stages = ", ".join(map(str, case["stage_ms"]))
+            row(kind, stages, f"{case['seconds']:.2f}", f"{case['seconds'] / case['floor']:.2f}")
+
+
 def planning() -> None:
     result = run([*NATIVE, "planning", "--rounds=5"])
     row = table("150,000 tensors", "Case", "seconds")
@@ -115,7 +131,13 @@ def planning() -> None:
 
 
 if __name__ == "__main__":
-    sections = {"one-host": one_host, "network": network, "scale": scale, "planning": planning}
+    sections = {
+        "one-host": one_host,
+        "network": network,
+        "scale": scale,
+        "pipeline": pipeline,
+        "planning": planning,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=sections, help="one section; `scale` needs 14 GB")
     only = parser.parse_args().only

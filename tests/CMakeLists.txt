@@ -1,11 +1,26 @@
 find_package(GTest REQUIRED)
 
+add_subdirectory(doubles)
+
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS cpp/*.cpp)
 add_executable(rollcast_tests ${test_sources} ${PROJECT_SOURCE_DIR}/src/serve/engine/text_stream.cpp)
 target_include_directories(rollcast_tests PRIVATE cpp)
-target_link_libraries(rollcast_tests PRIVATE rollcast rollcast_internal hwy::hwy GTest::gmock_main)
+target_link_libraries(rollcast_tests PRIVATE rollcast rollcast_internal rollcast_simulator hwy::hwy GTest::gmock_main)
+add_dependencies(rollcast_tests doubles)
 # One process for the whole suite: it has hundreds of cases that take microseconds.
 add_test(NAME rollcast_tests COMMAND rollcast_tests --gtest_brief=1)
+
+# The suites that touch a device, again on each kind's double.
+set(on_devices EveryDevice.* Updates.* EveryFabric* Pipeline* PeerFailure.* Kills*/zmq Jobs.OneRankFeeds*)
+list(JOIN on_devices : on_devices)
+foreach(kind IN ITEMS cuda xpu npu)
+  set(folder ${PROJECT_BINARY_DIR}/doubles/${kind})
+  add_test(NAME rollcast_tests_on_${kind}_double
+    COMMAND rollcast_tests --gtest_brief=1 --gtest_filter=${on_devices}:Npu*:Xpu*)
+  set_tests_properties(rollcast_tests_on_${kind}_double PROPERTIES
+    ENVIRONMENT "ROLLCAST_TEST_DEVICE=${kind};ROLLCAST_TEST_DOUBLE=1"
+    ENVIRONMENT_MODIFICATION "LD_LIBRARY_PATH=path_list_prepend:${folder};PATH=path_list_prepend:${folder}")
+endforeach()
 
 # Programs that the Python tests drive.
 foreach(helper IN ITEMS dump_checkpoint failing_update)

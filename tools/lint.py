@@ -28,7 +28,7 @@ def lint(*, fix: bool) -> None:
         ["clang-format", *(["-i"] if fix else ["--dry-run", "--Werror"]), *cpp],
         ["ruff", "format", "--quiet", *([] if fix else ["--diff"])],
         ["ruff", "check", "--quiet", *(["--fix"] if fix else [])],
-        ["shellcheck", ".ci/run"],
+        ["shellcheck", ".ci/run", "tools/gpu_bundle.sh"],
         ["mypy", "--cache-dir", str(cache_root() / "mypy")],
     ]
     failed = [c[0] for c in commands if subprocess.run(c, cwd=ROOT, check=False).returncode != 0]

@@ -13,11 +13,19 @@ namespace rollcast::bench {
 struct Settings {
   int layers = 28;
   int vocabulary = 151'936;
+  std::int64_t width = 1024;
   int rounds = 9;
+  std::string device = "cpu";
 };
 
 // Into a worker on this host, beside one plain copy.
 Json run_local(const Settings& settings);
+
+// Into a worker on an accelerator, beside one copy from pinned memory.
+Json run_on_device(const Settings& settings);
+
+// Four ranks on a device's double, whose stages take fixed times.
+Json run_pipeline(const Settings& settings);
 
 // As one rank of the job in the environment: rank 0 holds the model, and the others have workers.
 Json run_rank(const Settings& settings);

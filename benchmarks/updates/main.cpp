@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <map>
 
 #include "cases.h"
 
@@ -7,12 +8,19 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   Settings settings;
   std::string name;
   CLI::App flags("Times weight updates, and prints JSON.");
-  flags.add_option("case", name)->required()->check(CLI::IsMember({"local", "rank", "planning"}));
+  const std::map<std::string, rollcast::Json (*)(const Settings&)> cases = {
+      {"local", run_local},
+      {"rank", run_rank},
+      {"planning", run_planning},
+      {"on-device", run_on_device},
+      {"pipeline", run_pipeline}};
+  flags.add_option("case", name)->required()->check(CLI::IsMember(cases));
+  flags.add_option("--device", settings.device);
+  flags.add_option("--width", settings.width)->check(CLI::Range(8, 65'536));
   flags.add_option("--layers", settings.layers, "28 makes 1.2 GB")->check(CLI::Range(1, 1000));
   flags.add_option("--vocabulary", settings.vocabulary)->check(CLI::Range(1, 1'000'000));
   flags.add_option("--rounds", settings.rounds)->check(CLI::Range(1, 1000));
   CLI11_PARSE(flags, argc, argv);
-  const auto run = name == "local" ? run_local : run_rank;
-  fmt::print("{}\n", rollcast::to_text((name == "planning" ? run_planning : run)(settings)));
+  fmt::print("{}\n", rollcast::to_text(cases.at(name)(settings)));
   return 0;
 }

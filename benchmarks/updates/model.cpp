@@ -12,11 +12,23 @@
 namespace rollcast::bench {
 namespace {
 
+bool has_pattern(Device& device, std::span<const std::byte> bytes) {
+  std::vector<std::byte> found(64 << 20);
+  std::vector<std::byte> expected(found.size());
+  for (std::size_t at = 0; at < bytes.size(); at += found.size()) {
+    const auto part = bytes.subspan(at, std::min(found.size(), bytes.size() - at));
+    device.copy(Direction::to_host, {{{found.data(), part}}});
+    write_pattern(expected, at);
+    if (std::memcmp(found.data(), expected.data(), part.size()) != 0) return false;
+  }
+  return true;
+}
+
 // Serves updates at the addresses that come over `post`, and returns whether the bytes are right.
 bool serve(const Descriptor& post, const Settings& settings) {
-  const auto device = open_device("cpu");
+  const auto device = open_device(settings.device);
   Model model(settings);
-  model.allocate();
+  model.allocate(settings.device);
   ResidentWeights weights(device);
   for (const TensorView& t : model.tensors()) {
     weights.add(t.name, t.dtype, t.shape,
@@ -31,29 +43,27 @@ bool serve(const Descriptor& post, const Settings& settings) {
   }
   const std::size_t growth = peak_resident_bytes() - before;
   ::send(post.get(), &growth, sizeof growth, 0);
-  for (std::size_t i = 0; i < model.size() / 8; ++i) {
-    if (std::memcmp(&model.bytes()[8 * i], &i, 8) != 0) return false;
-  }
-  return true;
+  return has_pattern(*device, model.bytes());
 }
 
 }  // namespace
 
 Model::Model(const Settings& settings) {
-  add("model.embed_tokens", {settings.vocabulary, 1024});
+  const std::int64_t width = settings.width;
+  add("model.embed_tokens", {settings.vocabulary, width});
   for (int i = 0; i < settings.layers; ++i) {
     const std::string layer = fmt::format("model.layers.{}.", i);
     for (const char* name : {"input_layernorm", "post_attention_layernorm"})
-      add(layer + name, {1024});
+      add(layer + name, {width});
     for (const char* name : {"self_attn.q_norm", "self_attn.k_norm"}) add(layer + name, {128});
     for (const char* name : {"self_attn.k_proj", "self_attn.v_proj"})
-      add(layer + name, {1024, 1024});
-    for (const char* name : {"mlp.gate_proj", "mlp.up_proj"}) add(layer + name, {3072, 1024});
-    add(layer + "self_attn.q_proj", {2048, 1024});
-    add(layer + "self_attn.o_proj", {1024, 2048});
-    add(layer + "mlp.down_proj", {1024, 3072});
+      add(layer + name, {width, width});
+    for (const char* name : {"mlp.gate_proj", "mlp.up_proj"}) add(layer + name, {3 * width, width});
+    add(layer + "self_attn.q_proj", {2 * width, width});
+    add(layer + "self_attn.o_proj", {width, 2 * width});
+    add(layer + "mlp.down_proj", {width, 3 * width});
   }
-  add("model.norm", {1024});
+  add("model.norm", {width});
 }
 
 void Model::add(const std::string& name, const Shape& shape) {
@@ -61,12 +71,15 @@ void Model::add(const std::string& name, const Shape& shape) {
   size_ += byte_size(DType::bf16, shape);
 }
 
-void Model::allocate() {
-  memory_ = open_device("cpu")->allocate(size_);
-  std::memset(memory_.get(), 0, size_);
+void Model::allocate(const std::string& device) {
+  device_ = open_device(device);
+  memory_ = device_->allocate(size_);
+  const bool is_host = device_->kind() == DeviceKind::cpu;
+  if (is_host) std::memset(memory_.get(), 0, size_);
   std::byte* next = memory_.get();
   for (TensorView& tensor : tensors_) {
     tensor.bytes = {next, byte_size(tensor.dtype, tensor.shape)};
+    tensor.device = is_host ? nullptr : device_.get();
     next += tensor.bytes.size();
   }
 }

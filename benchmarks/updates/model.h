@@ -1,4 +1,4 @@
-// Qwen3-0.6B's tensors in bf16, with any number of layers, and a worker process that holds them.
+// Qwen3-0.6B's tensors in bf16, at any width and depth, and a worker process that holds them.
 #pragma once
 
 #include "base/descriptor.h"
@@ -12,7 +12,8 @@ class Model {
  public:
   explicit Model(const Settings& settings);
 
-  void allocate();  // Resident from the start, as an engine's weights are.
+  void allocate(
+      const std::string& device = "cpu");  // Resident from the start, as an engine's weights are.
 
   std::span<const TensorView> tensors() const { return tensors_; }
   std::size_t size() const { return size_; }
@@ -23,6 +24,7 @@ class Model {
 
   std::vector<TensorView> tensors_;
   std::size_t size_ = 0;
+  std::shared_ptr<Device> device_;
   Buffer memory_;
 };
 

@@ -53,7 +53,11 @@ struct UpdateReport {
   std::size_t tensors = 0;
   std::size_t bytes = 0;          // The most that one worker took.
   std::size_t network_bytes = 0;  // What all ranks together fetched from other hosts.
-  std::string transport;          // "zmq" or "ucx", if they fetched any.
+  std::string transport;          // "zmq", "ucx" or a collective's name, if they fetched any.
+  // How this rank's workers got them: from "host" memory, by a "direct" copy to their devices, or
+  // by "broadcast" between devices. Then how many of that way's steps overlap.
+  std::string delivery = "host";
+  int stages = 1;
   std::chrono::duration<double> total{};
   std::chrono::duration<double> paused{};  // From the first bucket to the commit.
   std::array<std::chrono::duration<double>, kPhaseCount> phases{};
@@ -75,7 +79,7 @@ class UpdateError : public Error {
 // ranks and jobs, and feeds the workers beside it. Thread-safe.
 class ParameterServer {
  public:
-  explicit ParameterServer(const Device& device, const Job& job = {});
+  explicit ParameterServer(Device& device, const Job& job = {});
   ~ParameterServer();
 
   // Where rank 0 listens, as "host:port". Empty on other ranks, and in a job of one.
@@ -99,8 +103,9 @@ class ParameterServer {
 
   std::vector<std::string> checkpoints() const;
 
-  // Frees what is kept to make the next update fast: the pool, and the buffers for the network.
-  void release_memory();
+  // Frees what is kept to make the next update fast: the pool, the buffers for the network, and the
+  // collective's communicators. Any rank may call it alone.
+  void release();
 
   // Every rank must make the calls below, in the same order. If one fails, it fails on all ranks.
 

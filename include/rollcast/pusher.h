@@ -22,6 +22,10 @@ struct Endpoint {
   std::vector<std::string> daemons;
 
   std::optional<int> workers;  // By default the engine is asked.
+
+  // Each worker's device, in the order of the engine's ranks: its key, or a name such as "cuda:4"
+  // as the process that feeds it counts. By default each host's first devices.
+  std::vector<std::string> devices;
 };
 
 struct PushOptions {
@@ -40,14 +44,18 @@ struct PushReport : UpdateReport {
 // connections. Thread-safe; one push runs at a time.
 class Pusher {
  public:
-  // Of `network`, only the token, the interface and the transport's settings are used.
-  explicit Pusher(std::vector<Endpoint> engines, const std::string& device = "cpu",
+  // Of `network`, only the token, the interface and the transport's settings are used. `device`
+  // gives the kind that the engines run on, and the one to keep a trainer's tensors on.
+  explicit Pusher(std::vector<Endpoint> engines, const std::string& device = "auto",
                   Job network = Job::alone());
   ~Pusher();
 
   // Copies the weights, pauses the engines, updates them, flushes their caches, sets the version
   // and resumes them. An engine that may be mixed is left paused, until a whole push succeeds.
   PushReport push(const WeightSource& weights, const PushOptions& options = {});
+
+  // Frees the memory and the communicators that are kept between pushes. The next takes them anew.
+  void release();
 
  private:
   struct State;

@@ -30,6 +30,8 @@ struct Slice {
   bool operator==(const Slice&) const = default;
 };
 
+class Device;
+
 // A dense row-major tensor.
 struct TensorView {
   std::string name;
@@ -37,6 +39,7 @@ struct TensorView {
   Shape shape;
   std::span<const std::byte> bytes;
   std::shared_ptr<const void> owner;  // If it is set, `bytes` is valid while a copy of it lives.
+  Device* device = nullptr;           // The accelerator that `bytes` is on. Null for the host.
 };
 
 }  // namespace rollcast

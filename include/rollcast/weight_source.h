@@ -10,7 +10,7 @@
 
 namespace rollcast {
 
-// Has copied the tensors when it returns.
+// Has copied the tensors when it returns. Whatever writes those on a device must have finished.
 using TensorSink = std::function<void(std::span<const TensorView>)>;
 
 struct WeightSource {
@@ -36,6 +36,13 @@ struct RegisterOptions {
   bool adopt_files = false;
 
   ProgressCallback on_progress;
+
+  // Beside an accelerator, pin the host memory, unless ROLLCAST_PIN is 0. The pool stays pinned.
+  bool pin = true;
+
+  // Keep tensors that are on this rank's device there, in up to half of its free memory, so that
+  // they reach a worker on that device without a trip through the host.
+  bool keep_on_device = false;
 };
 
 }  // namespace rollcast

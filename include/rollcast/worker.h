@@ -41,10 +41,13 @@ class WeightLoader {
   // The bytes are at hand, and writing starts next: stop serving.
   virtual void begin() {}
 
-  // One bucket of wanted slices, in the manifest's order. To use a view after the call, keep its
-  // `owner`: its bytes then stay as they are, at the cost of a copy.
+  // One bucket of wanted slices. To use a view after the call, keep its `owner`: its bytes then
+  // stay as they are, at the cost of a copy. A worker on an accelerator gets views on that device,
+  // or on the host if it must; its kernels must have read those that it does not keep by the time
+  // this returns. Buckets come in the manifest's order, unless they are broadcast between devices.
   virtual void load(std::span<const TensorView> tensors) = 0;
 
+  // The update's buffers on the device have been freed.
   virtual void commit() {}
 
   // Follows a `begin` in place of a successful `commit`. If `touched`, the model may be mixed, and
@@ -64,7 +67,7 @@ struct WorkerOptions {
 // owners free them. It runs one update at a time: another waits up to 5 s, and is then refused.
 class Worker {
  public:
-  explicit Worker(const Device& device);
+  explicit Worker(Device& device);
   ~Worker();
 
   const std::string& key() const { return key_; }

@@ -3,7 +3,11 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
+
+#include <bit>
+#include <map>
 
 #include "base/fail.h"
 #include "base/limits.h"
@@ -11,6 +15,13 @@
 #include "checkpoint/torch_names.h"
 
 namespace rollcast::python {
+namespace {
+
+using OnHost = nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+// The device, the address, the size, and the tensor that owns them.
+using OnDevice = std::tuple<std::string, std::uintptr_t, std::size_t, nb::handle>;
+
+}  // namespace
 
 Error Excursion::keep(const nb::python_error& error) {
   if (!original_) original_ = std::current_exception();
@@ -44,17 +55,25 @@ ProgressCallback Excursion::progress() {
 }
 
 std::function<void(const TensorSink&)> Excursion::tensors_of(nb::handle batches) {
-  using Array = nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
-  using Batch = std::vector<std::tuple<std::string, std::string, Shape, Array>>;
+  using Batch =
+      std::vector<std::tuple<std::string, std::string, Shape, std::variant<OnHost, OnDevice>>>;
   return [this, batches](const TensorSink& sink) {
+    std::map<std::string, std::shared_ptr<Device>> devices;
     visit([&] {
       for (const nb::handle list : batches) {
         const auto batch = nb::cast<Batch>(list);
         std::vector<TensorView> views;
         views.reserve(batch.size());
-        for (const auto& [name, dtype, shape, bytes] : batch) {
-          views.push_back({name, dtype_of(name, dtype), shape,
-                           std::as_bytes(std::span(bytes.data(), bytes.size()))});
+        for (const auto& [name, dtype, shape, data] : batch) {
+          TensorView& view = views.emplace_back(name, dtype_of(name, dtype), shape);
+          if (const auto* array = std::get_if<OnHost>(&data)) {
+            view.bytes = std::as_bytes(std::span(array->data(), array->size()));
+            continue;
+          }
+          const auto& [device, address, size, tensor] = std::get<OnDevice>(data);
+          if (!devices.contains(device)) devices[device] = open_device(device);
+          view.bytes = {std::bit_cast<const std::byte*>(address), size};
+          view.device = devices[device].get();
         }
         const nb::gil_scoped_release released;
         sink(views);
@@ -82,6 +101,8 @@ nb::dict as_dict(const UpdateReport& report) {
   fields["bytes"] = report.bytes;
   fields["network_bytes"] = report.network_bytes;
   fields["transport"] = report.transport;
+  fields["delivery"] = report.delivery;
+  fields["stages"] = report.stages;
   fields["seconds"] = report.total.count();
   fields["pause_seconds"] = report.paused.count();
   fields["phase_seconds"] = phases;

@@ -1,8 +1,8 @@
 #include "rollcast/pusher.h"
 
 #include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "excursion.h"
@@ -10,14 +10,16 @@
 namespace rollcast::python {
 namespace {
 
-using Engines = std::vector<std::pair<std::string, std::vector<std::string>>>;
+// Each one's URL, daemons and devices.
+using Engines =
+    std::vector<std::tuple<std::string, std::vector<std::string>, std::vector<std::string>>>;
 
 void construct(Native<Pusher>* self, const Engines& engines, const std::string& api_key,
                std::optional<int> workers, const std::string& device,
                const std::optional<std::string>& token) {
   std::vector<Endpoint> endpoints;
-  for (const auto& [url, daemons] : engines)
-    endpoints.push_back({url, "", api_key, daemons, workers});
+  for (const auto& [url, daemons, devices] : engines)
+    endpoints.push_back({url, "", api_key, daemons, workers, devices});
   Job network = Job::alone();
   if (token) network.token = *token;
   new (self) Native<Pusher>(endpoints, device, network);
@@ -44,7 +46,10 @@ void bind_pusher(nb::module_& module) {
   nb::class_<Native<Pusher>>(module, "Pusher")
       .def("__init__", construct, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
            nb::arg().none())
-      .def("push", push);
+      .def("push", push)
+      .def(
+          "release", [](Native<Pusher>& self) { self->release(); },
+          nb::call_guard<nb::gil_scoped_release>());
 }
 
 }  // namespace rollcast::python

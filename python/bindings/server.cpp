@@ -76,11 +76,15 @@ nb::dict update(Server& self, const std::string& name, const nb::callable& start
 
 void register_checkpoint(Server& self, const std::string& name,
                          const std::vector<std::filesystem::path>& files, nb::handle batches,
-                         bool pooled, bool adopt_files) {
+                         bool pooled, bool adopt_files, bool keep_on_device) {
   Excursion excursion;
   excursion.run([&] {
-    self->register_checkpoint(
-        name, {files, excursion.tensors_of(batches), {pooled, adopt_files, excursion.progress()}});
+    self->register_checkpoint(name, {files,
+                                     excursion.tensors_of(batches),
+                                     {.pooled = pooled,
+                                      .adopt_files = adopt_files,
+                                      .on_progress = excursion.progress(),
+                                      .keep_on_device = keep_on_device}});
   });
 }
 
@@ -127,8 +131,10 @@ void bind_server(nb::module_& module) {
   bind_job(module);
   nb::class_<Mailbox>(module, "Mailbox").def("post", &Mailbox::post, nb::arg().none());
   nb::class_<Server>(module, "Server")
-      .def("__init__", [](Server* self, const std::string& device,
-                          const Job& job) { new (self) Server(*open_device(device), job); })
+      .def("__init__",
+           [](Server* self, const std::string& device, const Job& job) {
+             new (self) Server(std::ref(*open_device(device)), job);
+           })
       .def("register_checkpoint", register_checkpoint)
       .def(
           "unregister_checkpoint",
@@ -136,6 +142,8 @@ void bind_server(nb::module_& module) {
             self->unregister_checkpoint(name, force);
           },
           without_gil)
+      .def(
+          "release", [](Server& self) { self->server().release(); }, without_gil)
       .def("gather_metas", gather_metas)
       .def(
           "metas_as_json", [](Server& self) { return self->metas_as_json(); }, without_gil)

@@ -49,20 +49,43 @@ void check_shapes(const Guide& guide, const std::vector<std::pair<std::string, S
 // fails, and no other update can outdate it.
 using Model = std::variant<std::monostate, Guide*, nb::callable>;
 
-// The array keeps the view's bytes valid for as long as Python holds it.
+int dlpack_type_of(DeviceKind kind) {
+  constexpr int kExtension = 12;  // What torch takes for its one plug-in device.
+  if (kind == DeviceKind::cuda) return nb::device::cuda::value;
+  return kind == DeviceKind::xpu ? nb::device::oneapi::value : kExtension;
+}
+
+// A NumPy array, or for a device a DLPack capsule. It keeps the view's bytes valid for as long as
+// Python holds it.
 nb::object array_of(const TensorView& tensor) {
+  if (tensor.bytes.empty()) return nb::none();
   using Owner = std::shared_ptr<const void>;
   const nb::capsule owner(new Owner(tensor.owner),
                           [](void* last) noexcept { delete static_cast<Owner*>(last); });
-  return nb::cast(nb::ndarray<nb::numpy, std::uint8_t>(const_cast<std::byte*>(tensor.bytes.data()),
-                                                       {tensor.bytes.size()}, owner));
+  auto* data = const_cast<std::byte*>(tensor.bytes.data());
+  if (tensor.device == nullptr) {
+    return nb::cast(nb::ndarray<nb::numpy, std::uint8_t>(data, {tensor.bytes.size()}, owner));
+  }
+  return nb::cast(nb::ndarray<>(data, {tensor.bytes.size()}, owner, {}, nb::dtype<std::uint8_t>(),
+                                dlpack_type_of(tensor.device->kind()), tensor.device->index()),
+                  nb::rv_policy::reference);
 }
+
+// A worker, and the name that torch has for its device.
+struct PythonWorker {
+  explicit PythonWorker(const std::shared_ptr<Device>& device)
+      : worker(*device),
+        device_name(fmt::format("{}:{}", name_of(device->kind()), device->index())) {}
+
+  Worker worker;
+  std::string device_name;
+};
 
 // Passes the calls on to a Python object with the same methods.
 class PythonLoader final : public WeightLoader {
  public:
-  PythonLoader(Excursion& excursion, nb::handle loader, const Model& model)
-      : excursion_(excursion), loader_(loader) {
+  PythonLoader(Excursion& excursion, nb::handle loader, const Model& model, std::string device)
+      : excursion_(excursion), loader_(loader), device_(std::move(device)) {
     if (const auto* guide = std::get_if<Guide*>(&model)) guide_ = *guide;
     if (const auto* describe = std::get_if<nb::callable>(&model)) describe_ = *describe;
   }
@@ -96,7 +119,7 @@ class PythonLoader final : public WeightLoader {
     std::vector<Copy> copies;  // Ours are half again as fast as torch's.
     for (const TensorView& tensor : tensors) {
       const auto memory = expected_ ? expected_->place(tensor) : nullptr;
-      if (memory && plain_.contains({tensor.name, tensor.dtype})) {
+      if (memory && tensor.device == nullptr && plain_.contains({tensor.name, tensor.dtype})) {
         copies.push_back({*memory, tensor.bytes});
       } else if (memory) {
         due.push_back(&tensor);
@@ -108,7 +131,7 @@ class PythonLoader final : public WeightLoader {
       for (const TensorView* t : due) {
         bucket.append(nb::make_tuple(t->name, torch_name_of(t->dtype), t->shape, array_of(*t)));
       }
-      loader_.attr("load")(bucket);
+      loader_.attr("load")(bucket, device_);
     });
   }
 
@@ -142,22 +165,23 @@ class PythonLoader final : public WeightLoader {
 
   Excursion& excursion_;
   nb::handle loader_;
+  std::string device_;
   nb::handle describe_;
   const Guide* guide_ = nullptr;
   std::optional<ExpectedTensors> expected_;
   std::set<std::pair<std::string, DType>> plain_;
 };
 
-void update(Native<Worker>& self, const std::variant<std::string, ZmqHandles>& source,
+void update(Native<PythonWorker>& self, const std::variant<std::string, ZmqHandles>& source,
             nb::handle loader, const Model& model, double timeout) {
   Excursion excursion;
-  PythonLoader adapter(excursion, loader, model);
+  PythonLoader adapter(excursion, loader, model, self->device_name);
   const WorkerOptions options{std::chrono::duration<double>(timeout), excursion.check(), true};
   excursion.run([&] {
     if (const auto* address = std::get_if<std::string>(&source)) {
-      self->update_from(*address, adapter, options);
+      self->worker.update_from(*address, adapter, options);
     } else {
-      self->update(std::get<ZmqHandles>(source), adapter, options);
+      self->worker.update(std::get<ZmqHandles>(source), adapter, options);
     }
   });
 }
@@ -178,10 +202,10 @@ void bind_worker(nb::module_& module) {
       .def("parts_of", [](const Guide& self, const std::string& name, const Shape& shape) {
         return self.origin.parts_of(name, shape);
       });
-  nb::class_<Native<Worker>>(module, "Worker")
+  nb::class_<Native<PythonWorker>>(module, "Worker")
       .def("__init__",
-           [](Native<Worker>* self, const std::string& device) {
-             new (self) Native<Worker>(*open_device(device));
+           [](Native<PythonWorker>* self, const std::string& device) {
+             new (self) Native<PythonWorker>(open_device(device));
            })
       .def("update", update, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
 }

@@ -98,9 +98,11 @@ class Server:
         batches: Iterable[list[RawTensor]],
         pooled: bool,
         adopt_files: bool,
+        keep_on_device: bool,
         /,
     ) -> None: ...
     def unregister_checkpoint(self, name: str, force: bool, /) -> None: ...
+    def release(self) -> None: ...
     def gather_metas(self, name: str, timeout: float, /) -> None: ...
     def metas_as_json(self) -> str: ...
     def load_metas(self, json: str, /) -> None: ...
@@ -120,7 +122,7 @@ class Server:
 class Pusher:
     def __init__(
         self,
-        engines: list[tuple[str, list[str]]],
+        engines: list[tuple[str, list[str], list[str]]],
         api_key: str,
         workers: int | None,
         device: str,
@@ -130,6 +132,7 @@ class Pusher:
     def push(
         self, batches: Iterable[list[RawTensor]], version: str, partial: bool, timeout: float, /
     ) -> dict[str, Any]: ...
+    def release(self) -> None: ...
 
 class Guide:
     def __init__(

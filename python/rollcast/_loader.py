@@ -6,9 +6,10 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
 from rollcast import _core
+from rollcast._devices import synchronize
 from rollcast._kept import Kept
 from rollcast._switches import is_on
-from rollcast._tensors import RawTensor, as_torch
+from rollcast._tensors import Arrival, as_torch
 from rollcast.errors import UnsupportedError
 
 if TYPE_CHECKING:
@@ -31,12 +32,16 @@ class Loader(ABC):
     def begin(self) -> None:  # noqa: B027 - optional.
         """Writing starts next."""
 
-    def load(self, bucket: list[RawTensor]) -> None:
-        self.write(as_torch(bucket))
+    def load(self, bucket: list[Arrival], device: str) -> None:
+        """The bytes have arrived. They may be overwritten on return, so no kernel may be left."""
+        try:
+            self.write(as_torch(bucket, device))
+        finally:
+            synchronize(device)
 
     @abstractmethod
     def write(self, weights: Weights) -> None:
-        """It may keep the tensors, or write into them."""
+        """It may keep the tensors, or write into them. They are on the device, or on the host."""
 
     @abstractmethod
     def commit(self) -> None: ...

@@ -4,17 +4,28 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rollcast._devices import accelerator_of, synchronize
 from rollcast.errors import InvalidInputError, UnsupportedError
 
 if TYPE_CHECKING:
     import torch
 
-RawTensor = tuple[str, str, Sequence[int], NDArray[np.uint8]]
+
+class OnDevice(NamedTuple):
+    device: str
+    address: int
+    size: int
+    owner: object
+
+
+RawTensor = tuple[str, str, Sequence[int], NDArray[np.uint8] | OnDevice]
+# From the extension, the bytes are an array, a DLPack capsule, or None if there are none.
+Arrival = tuple[str, str, Sequence[int], Any]
 NamedTensors = Mapping[str, Any] | Iterable[tuple[str, Any]]
 Transform = Callable[[str, Any], NamedTensors | tuple[str, Any] | None]
 
@@ -22,14 +33,17 @@ Transform = Callable[[str, Any], NamedTensors | tuple[str, Any] | None]
 _BATCH_BYTES = 64 << 20
 
 
-def _bytes_of_torch(name: str, tensor: torch.Tensor) -> NDArray[np.uint8]:
+def _bytes_of_torch(name: str, tensor: torch.Tensor) -> NDArray[np.uint8] | OnDevice:
     import torch  # noqa: PLC0415 - the caller has, so it is there.
 
     if hasattr(tensor, "device_mesh") or hasattr(tensor, "local_shards"):
         raise UnsupportedError(f"tensor {name!r} is sharded; give its full_tensor()")
     if tensor.is_meta or tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
         raise InvalidInputError(f"tensor {name!r} must be dense and hold data")
-    dense = tensor.detach().resolve_conj().resolve_neg().cpu().contiguous()
+    dense = tensor.detach().resolve_conj().resolve_neg().contiguous()
+    if device := accelerator_of(dense.device):
+        return OnDevice(device, dense.data_ptr(), dense.nbytes, dense)
+    dense = dense.cpu()
     return dense.as_strided((dense.numel(),), (1,)).view(torch.uint8).numpy()
 
 
@@ -77,18 +91,26 @@ def batches(tensors: NamedTensors, transform: Transform | None = None) -> Iterat
         batch.append(_raw(name, tensor))
         size += batch[-1][3].size
         if size >= limit:
-            yield batch
+            yield _when_written(batch)
             batch, size = [], 0
-    yield batch
+    yield _when_written(batch)
 
 
-def as_torch(bucket: list[RawTensor]) -> list[tuple[str, torch.Tensor]]:
+def _when_written(batch: list[RawTensor]) -> list[RawTensor]:
+    """The extension's streams are in no order with torch's, where the trainer may still write."""
+    for device in {data.device for *_, data in batch if isinstance(data, OnDevice)}:
+        synchronize(device)
+    return batch
+
+
+def as_torch(bucket: list[Arrival], device: str) -> list[tuple[str, torch.Tensor]]:
     import torch  # noqa: PLC0415 - `import rollcast` must not need it.
 
-    def view(dtype_name: str, shape: Sequence[int], data: NDArray[np.uint8]) -> torch.Tensor:
+    def view(dtype_name: str, shape: Sequence[int], data: Any) -> torch.Tensor:
         dtype = getattr(torch, dtype_name.removeprefix("torch."))
-        if data.size == 0:
-            return torch.empty(shape, dtype=dtype, device="cpu")
-        return torch.from_numpy(data).view(dtype).view(tuple(shape))
+        if data is None:
+            return torch.empty(shape, dtype=dtype, device=device)
+        flat = torch.from_numpy(data) if isinstance(data, np.ndarray) else torch.from_dlpack(data)
+        return flat.view(dtype).view(tuple(shape))
 
     return [(name, view(dtype, shape, data)) for name, dtype, shape, data in bucket]

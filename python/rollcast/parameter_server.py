@@ -68,6 +68,9 @@ class ParameterServer:
     ) -> None:
         from rollcast.compat.device_utils import DeviceManager  # noqa: PLC0415 - it needs torch.
 
+        self.device_manager = DeviceManager()
+        kind, module = self.device_manager.device_type, self.device_manager.device_module
+        devices = module.device_count() if kind != "cpu" and module else 0
         job = _core.Job.from_environment()
         placed_by_launcher = rank in (None, job.rank) and world_size in (None, job.world_size)
         job.rank = job.rank if rank is None else rank
@@ -75,14 +78,16 @@ class ParameterServer:
         job.master_host = master_addr or job.master_host
         job.master_port = master_port or job.master_port
         if gpu_count or not placed_by_launcher or not os.environ.get("LOCAL_RANK"):
-            per_host = gpu_count or job.local_world_size or job.world_size or 1
+            per_host = gpu_count or job.local_world_size or devices or job.world_size or 1
             job.local_rank = job.rank % per_host
         if not placed_by_launcher:
             job.local_world_size = None  # The launcher's count says nothing about this job.
-        self.device_manager = DeviceManager()
         self._job, self._auto_pg, self._mem_fraction = job, auto_pg, mem_fraction
         self._rank, self._world_size, self._local_rank = job.rank, job.world_size, job.local_rank
-        self._device = f"{self.device_manager.device_type}:{job.local_rank}"
+        # Launchers such as Ray show each rank only its own device.
+        self._device = f"{kind}:{job.local_rank % devices if devices else job.local_rank}"
+        if devices:
+            module.set_device(self._device)
         self._native = _core.Server(self._device, job)
 
     def register_checkpoint(
@@ -93,18 +98,27 @@ class ParameterServer:
         named_tensors: NamedTensors | None = None,
         use_shared_memory_pool: bool = False,
         use_inplace_pin_memory: bool = True,
+        keep_on_device: bool = False,
     ) -> None:
         """Copies this rank's share: safetensors files, and tensors, which replace their namesakes.
 
         `use_shared_memory_pool` reuses the memory of the last checkpoint that had it, which is many
         times faster. With `use_inplace_pin_memory` and without the pool, safetensors files under
         /dev/shm are served from where they lie, and are DELETED once the call has succeeded.
+
+        The copy is in pinned host memory. With `keep_on_device`, that of tensors on this rank's
+        device is there instead, in up to half of its free memory.
         """
         paths = [files] if isinstance(files, str | os.PathLike) else list(files or [])
         tensors = batches({} if named_tensors is None else named_tensors)
         try:
             self._native.register_checkpoint(
-                checkpoint_name, paths, tensors, use_shared_memory_pool, use_inplace_pin_memory
+                checkpoint_name,
+                paths,
+                tensors,
+                use_shared_memory_pool,
+                use_inplace_pin_memory,
+                keep_on_device,
             )
         except InvalidInputError as error:
             raise RegistrationError(*error.args) from None
@@ -112,6 +126,10 @@ class ParameterServer:
     def unregister_checkpoint(self, checkpoint_name: str, force: bool = False) -> None:
         """Frees a checkpoint. The pool's memory is kept for the next one, unless `force`."""
         self._native.unregister_checkpoint(checkpoint_name, force)
+
+    def release(self) -> None:
+        """Frees what is kept between updates: the pool, buffers and communicators."""
+        self._native.release()
 
     def gather_metas(self, checkpoint_name: str) -> None:
         """Learns what every rank holds of a checkpoint, which may be nothing."""

@@ -9,11 +9,12 @@ from datetime import timedelta
 from typing import Any
 
 from rollcast import _core
+from rollcast._devices import current
 from rollcast._kept import Kept
 from rollcast._tensors import NamedTensors, Transform, batches
 from rollcast.errors import InvalidInputError
 
-Daemons = str | Sequence[str] | Mapping[str, str | Sequence[str]]
+PerEngine = str | Sequence[str] | Mapping[str, str | Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,9 @@ class UpdateReport:
     tensors: int
     bytes: int
     network_bytes: int  # What all ranks together fetched from other hosts.
-    transport: str  # "zmq" or "ucx", if they fetched any.
+    transport: str  # "zmq", "ucx" or a collective's name, if they fetched any.
+    delivery: str  # To this rank's workers: "host", "direct" to their devices, or "broadcast".
+    stages: int  # How many of its steps overlapped.
     seconds: float
     pause_seconds: float  # From the first write to the commit.
     phase_seconds: dict[str, float]
@@ -41,13 +44,12 @@ def _strings(value: object, what: str) -> list[str]:
     return list(items)
 
 
-def _engines(url: str | Sequence[str], daemons: Daemons | None) -> list[tuple[str, list[str]]]:
-    urls = _strings(url, "the URL")
-    if not isinstance(daemons, Mapping):
-        daemons = dict.fromkeys(urls, daemons or [])
-    if unknown := [key for key in daemons if key not in urls]:
-        raise InvalidInputError(f"daemons are given for {unknown}, which are not among {urls}")
-    return [(one, _strings(daemons.get(one, []), "daemons")) for one in urls]
+def _for_each(urls: list[str], given: PerEngine | None, what: str) -> list[list[str]]:
+    if not isinstance(given, Mapping):
+        given = dict.fromkeys(urls, given or [])
+    if unknown := [key for key in given if key not in urls]:
+        raise InvalidInputError(f"{what} are given for {unknown}, which are not among {urls}")
+    return [_strings(given.get(url, []), what) for url in urls]
 
 
 class Pusher:
@@ -60,21 +62,30 @@ class Pusher:
     ROLLCAST_TOKEN). `daemons` names them where they are not at the URL's host and the default port:
     "host:port" for each of an engine's hosts, or a dict of those by URL. `api_key` is for the
     control routes (by default SGLANG_ADMIN_API_KEY). `workers` overrides each engine's own count.
+
+    `device` is the kind that the engines run on: by default ROLLCAST_DEVICE, or else this host's
+    accelerator. An engine's workers are looked for on the first devices that this process sees.
+    If they are elsewhere, `devices` has each one's, as "cuda:4" or by key, or a dict of those
+    by URL.
     """
 
     def __init__(
         self,
         url: str | Sequence[str],
         *,
-        daemons: Daemons | None = None,
+        daemons: PerEngine | None = None,
         token: str | None = None,
         api_key: str | None = None,
         workers: int | None = None,
-        device: str = "cpu",
+        device: str = "auto",
+        devices: PerEngine | None = None,
     ) -> None:
         key = os.environ.get("SGLANG_ADMIN_API_KEY", "") if api_key is None else api_key
         self._native: _core.Pusher | None
-        self._native = _core.Pusher(_engines(url, daemons), key, workers, device, token)
+        urls = _strings(url, "the URL")
+        lists = _for_each(urls, daemons, "daemons"), _for_each(urls, devices, "devices")
+        own = current(device) if device.isalpha() else device
+        self._native = _core.Pusher(list(zip(urls, *lists, strict=True)), key, workers, own, token)
 
     def push(
         self,
@@ -99,6 +110,11 @@ class Pusher:
         tensors = batches(weights, transform)
         fields = self._native.push(tensors, name, bool(partial), seconds_in(timeout))
         return UpdateReport(**fields)
+
+    def release(self) -> None:
+        """Frees the memory and the communicators that are kept. The next push takes them anew."""
+        if self._native is not None:
+            self._native.release()
 
     def close(self) -> None:
         self._native = None

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from rollcast import _core
+from rollcast._devices import accelerator_of, current, default_kind, synchronize
 from rollcast._loader import Loader, is_stock_address, serve_update
 from rollcast.errors import InvalidInputError, OperationError, UnsupportedError
 
@@ -17,16 +18,19 @@ if TYPE_CHECKING:
 
 class _Callbacks(Loader):
     def __init__(
-        self, run: Callable[[Weights], object], post_hook: Callable[[], object] | None
+        self, run: Callable[[Weights], object], post_hook: Callable[[], object] | None, device: str
     ) -> None:
-        self._run, self._post_hook = run, post_hook
+        self._run, self._post_hook, self._device = run, post_hook, device
 
     def write(self, weights: Weights) -> None:
+        if not self._device.startswith("cpu"):  # Also when they had to come through the host.
+            weights = [(name, tensor.to(self._device)) for name, tensor in weights]
         self._run(weights)
 
     def commit(self) -> None:
         if self._post_hook is not None:
             self._post_hook()
+        synchronize(self._device)
 
 
 def update_weights_from_ipc(
@@ -40,11 +44,13 @@ def update_weights_from_ipc(
 ) -> None:
     """Serves one update from the parameter server at `zmq_handle`, as checkpoint-engine's does.
 
-    `run` gets each bucket as a list of (name, tensor), and may keep or write into the tensors.
+    `run` gets each bucket as a list of (name, tensor), and may keep or write into the tensors. They
+    are on torch's accelerator `device_id`, by default its current one, or else on the CPU.
     `post_hook` runs once every rank has loaded everything. An exception from either fails the
     update on all ranks, and is raised again here. `zmq_ctx` is not used.
     """
-    serve_update(zmq_handle, _Callbacks(run, post_hook), f"cpu:{device_id or 0}", timeout=timeout)
+    device = current(default_kind()) if device_id is None else f"{default_kind()}:{device_id}"
+    serve_update(zmq_handle, _Callbacks(run, post_hook, device), device, timeout=timeout)
 
 
 class ModuleWorker:
@@ -54,9 +60,13 @@ class ModuleWorker:
     tensors are cast. Tied tensors need only one of their names; if they come under two and differ,
     the update fails. From the first write until an update succeeds the model is `mixed`, and
     calling it raises, though its `forward` method does not. Do not update it while it runs.
+
+    `device` is where the weights arrive: by default the module's accelerator, or else torch's.
     """
 
-    def __init__(self, module: torch.nn.Module, device: str = "cpu") -> None:
+    def __init__(self, module: torch.nn.Module, device: str | None = None) -> None:
+        used = filter(None, (accelerator_of(tensor.device) for tensor in module.parameters()))
+        device = device or next(used, None) or current(default_kind())
         self.key = _core.device_key(device)
         self.version: str | None = None
         self._module = module

@@ -1,6 +1,8 @@
 // Environment variables. One that is empty counts as unset.
 #pragma once
 
+#include <strings.h>
+
 #include <charconv>
 #include <cstdlib>
 #include <optional>
@@ -14,6 +16,15 @@ namespace rollcast {
 inline std::optional<std::string> variable(const char* name) {
   const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): we set none.
   return value != nullptr && *value != '\0' ? std::optional<std::string>(value) : std::nullopt;
+}
+
+inline bool is_switched_on(const char* name, bool by_default) {
+  const auto text = variable(name);
+  if (!text) return by_default;
+  for (const char* word : {"0", "false", "1", "true"}) {
+    if (::strcasecmp(text->c_str(), word) == 0) return *word == '1' || *word == 't';
+  }
+  fail(Code::invalid_argument, "the variable {} must be 0 or 1, got {}", name, quote(*text));
 }
 
 template <typename Number>

@@ -29,6 +29,10 @@ inline constexpr std::size_t kErrorTextBytes = 16'384;
 
 inline constexpr int kRanks = 65'536;
 inline constexpr std::size_t kWorkersPerRank = 1024;
+inline constexpr std::size_t kDeviceSlots = 2;
+inline constexpr std::size_t kKeptCommunicators = 4;  // Each takes some of the device's memory.
+inline constexpr std::size_t kNpusPerHost = 256;
+inline constexpr std::size_t kProgramOutputBytes = kMiB;
 inline constexpr std::size_t kStores = 1'000'000;
 inline constexpr std::size_t kAddressBytes = 65'536;
 // The unit of digests and of transfers between hosts. Saved metas depend on it.
@@ -52,6 +56,10 @@ inline constexpr std::chrono::milliseconds kBeatInterval{250};
 inline constexpr int kMissedBeats = 16;
 // A rank that is lost between two operations gets this long to come back.
 inline constexpr int kBeatsToReturn = 8;
+// For a collective library to connect its ranks, after which an update goes on without it.
+inline constexpr std::chrono::seconds kJoinTimeout{120};
+// For all the runs of npu-smi that identify one device. Each gets a third of it at most.
+inline constexpr std::chrono::seconds kNpuSmiTimeout{30};
 inline constexpr std::chrono::hours kLongestTimeout{24 * 365};
 
 }  // namespace rollcast::limits

@@ -100,6 +100,7 @@ void SharedMemory::reserve(std::size_t size) {
       fail_errno(fmt::format("cannot get {} bytes of shared memory", size));
     }
   }
+  pin_.reset();
   if (held == 0) {
     mapping_ = Mapping(size, PROT_READ | PROT_WRITE, MAP_SHARED, memory_.get());
   } else {

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 
 #include "base/descriptor.h"
@@ -42,6 +43,12 @@ class SharedMemory {
 
   std::span<std::byte> bytes() const { return mapping_.bytes(); }
 
+  bool is_writable() const { return capacity_ > 0; }
+
+  // Holds a device's pin on `bytes()`, and drops it before they move or go.
+  void hold(std::shared_ptr<void> pin) { pin_ = std::move(pin); }
+  bool is_pinned() const { return pin_ != nullptr; }
+
   MemoryHandle share(std::size_t size) const;
 
  private:
@@ -51,6 +58,7 @@ class SharedMemory {
   Descriptor memory_;
   std::size_t capacity_ = 0;
   Mapping mapping_;
+  std::shared_ptr<void> pin_;
   Descriptor lease_;
   Descriptor lessor_;
   pid_t owner_ = ::getpid();

@@ -4,6 +4,8 @@
 #include <utf8proc.h>
 
 #include <algorithm>
+#include <mutex>
+#include <set>
 
 namespace rollcast {
 
@@ -42,6 +44,13 @@ void warn(std::string_view message) {
   constexpr std::size_t kLineBytes = 4096;
   std::fputs(fmt::format("rollcast: warning: {}\n", printable(message, kLineBytes)).c_str(),
              stderr);
+}
+
+void warn_once(const std::string& message) {
+  static std::mutex mutex;
+  static std::set<std::string> said;
+  const std::scoped_lock lock(mutex);
+  if (said.insert(message).second) warn(message);
 }
 
 std::string quote_some(std::span<const std::string> names) {

@@ -26,6 +26,9 @@ std::string quote(std::string_view text);
 // Writes one line to standard error.
 void warn(std::string_view message);
 
+// The same, unless this process has said these very words before.
+void warn_once(const std::string& message);
+
 // "'a', 'b', 'c' and 12 more"
 std::string quote_some(std::span<const std::string> names);
 

@@ -45,8 +45,9 @@ bool is_in_shared_memory(const fs::path& path) {
          ::access(path.parent_path().c_str(), W_OK) == 0;
 }
 
-std::shared_ptr<const HostStore> adopt(const Checkpoint& checkpoint, std::size_t file,
-                                       std::span<const StoredTensor> tensors) {
+std::shared_ptr<const Store> adopt(const Checkpoint& checkpoint, std::size_t file,
+                                   std::span<const StoredTensor> tensors,
+                                   FunctionRef<void(SharedMemory&)> prepare) {
   const File& opened = checkpoint.file(file);
   if (!is_ours_alone(opened.descriptor().get()) || !std::ranges::all_of(tensors, is_aligned)) {
     return nullptr;
@@ -55,9 +56,10 @@ std::shared_ptr<const HostStore> adopt(const Checkpoint& checkpoint, std::size_t
   for (const StoredTensor& t : tensors) {
     entries.push_back({t.name, t.dtype, t.shape, Slice::whole(t.shape), t.offset});
   }
-  return std::make_shared<const HostStore>(
-      std::make_shared<const SharedMemory>(opened.descriptor().duplicate(), opened.size()),
-      Manifest(std::move(entries)));
+  const auto memory =
+      std::make_shared<SharedMemory>(opened.descriptor().duplicate(), opened.size());
+  prepare(*memory);
+  return std::make_shared<const Store>(memory, Manifest(std::move(entries)));
 }
 
 void unlink_file(const Checkpoint& checkpoint, std::size_t file) {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <span>
 
-#include "checkpoint/host_store.h"
+#include "checkpoint/store.h"
 #include "rollcast/checkpoint.h"
 
 namespace rollcast {
@@ -15,8 +15,10 @@ bool is_in_shared_memory(const std::filesystem::path& path);
 
 // A store over one of the checkpoint's files, with those `tensors` of it. Null if it must be copied
 // instead: when something could still change it after it is unlinked, or a tensor is misaligned.
-std::shared_ptr<const HostStore> adopt(const Checkpoint& checkpoint, std::size_t file,
-                                       std::span<const StoredTensor> tensors);
+// `prepare` is given its memory.
+std::shared_ptr<const Store> adopt(const Checkpoint& checkpoint, std::size_t file,
+                                   std::span<const StoredTensor> tensors,
+                                   FunctionRef<void(SharedMemory&)> prepare);
 
 // Unlinks one of the checkpoint's files, unless another file has taken its name meanwhile.
 void unlink_file(const Checkpoint& checkpoint, std::size_t file);

@@ -1,7 +1,6 @@
 #include "checkpoint/shelf.h"
 
-#include "base/fail.h"
-#include "base/text.h"
+#include "base/environment.h"
 #include "checkpoint/adoption.h"
 #include "checkpoint/store_writer.h"
 
@@ -13,7 +12,14 @@ struct Filled {
   std::vector<std::size_t> files_to_unlink;
 };
 
-void add_files(const Checkpoint& checkpoint, bool adopting, StoreWriter& writer, Filled& filled) {
+void pin(SharedMemory& memory, Device& device) {
+  if (memory.is_pinned() || !is_switched_on("ROLLCAST_PIN", true)) return;
+  within("cannot pin the checkpoint's memory (with ROLLCAST_PIN=0, updates do without)",
+         [&] { memory.hold(device.pin(memory.bytes(), memory.is_writable())); });
+}
+
+void add_files(const Checkpoint& checkpoint, bool adopting,
+               FunctionRef<void(SharedMemory&)> prepare, StoreWriter& writer, Filled& filled) {
   std::vector<std::vector<StoredTensor>> by_file(checkpoint.paths().size());
   for (const StoredTensor& tensor : checkpoint.tensors()) {
     if (!writer.has(tensor.name)) by_file[tensor.file].push_back(tensor);
@@ -22,7 +28,7 @@ void add_files(const Checkpoint& checkpoint, bool adopting, StoreWriter& writer,
   for (std::size_t file = 0; file < by_file.size(); ++file) {
     if (adopting && is_in_shared_memory(checkpoint.paths()[file])) {
       filled.files_to_unlink.push_back(file);
-      if (auto store = adopt(checkpoint, file, by_file[file])) {
+      if (auto store = adopt(checkpoint, file, by_file[file], prepare)) {
         filled.stores.push_back(std::move(store));
         continue;
       }
@@ -33,15 +39,19 @@ void add_files(const Checkpoint& checkpoint, bool adopting, StoreWriter& writer,
   checkpoint.check_unchanged();
 }
 
-Filled fill(std::shared_ptr<SharedMemory> memory, const WeightSource& source,
-            const RegisterOptions& options) {
+Filled fill(const std::shared_ptr<SharedMemory>& memory, const std::shared_ptr<Device>& device,
+            const WeightSource& source, const RegisterOptions& options) {
+  const auto prepare = [&](SharedMemory& one) {
+    if (options.pin) pin(one, *device);
+  };
   Filled filled;
-  StoreWriter writer(std::move(memory), options.on_progress);
+  StoreWriter writer(memory, options.keep_on_device ? device : nullptr, options.on_progress);
   if (source.tensors) source.tensors([&](std::span<const TensorView> some) { writer.add(some); });
   if (source.files) {
-    add_files(*source.files, options.adopt_files && !options.pooled, writer, filled);
+    add_files(*source.files, options.adopt_files && !options.pooled, prepare, writer, filled);
   }
-  filled.stores.push_back(std::move(writer).finish());
+  prepare(*memory);
+  std::ranges::move(std::move(writer).finish(), std::back_inserter(filled.stores));
   std::erase_if(filled.stores,
                 [](const auto& store) { return store->manifest().entries().empty(); });
   return filled;
@@ -55,7 +65,7 @@ void Shelf::add(const std::string& name, const WeightSource& source,
   Filled filled;
   try {
     filled = fill(options.pooled ? pool_.take() : std::make_shared<SharedMemory>("rollcast-store"),
-                  source, options);
+                  device_, source, options);
   } catch (...) {
     const std::scoped_lock lock(mutex_);
     unclaim(name);
@@ -113,7 +123,7 @@ Stores Shelf::find(const std::string& name) const {
   return found != checkpoints_.end() ? found->second : Stores();
 }
 
-std::shared_ptr<const HostStore> Shelf::find(std::uint64_t store) const {
+std::shared_ptr<const Store> Shelf::find(std::uint64_t store) const {
   const std::scoped_lock lock(mutex_);
   for (const auto& [name, stores] : checkpoints_) {
     for (const auto& held : stores) {

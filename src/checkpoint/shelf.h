@@ -7,14 +7,16 @@
 #include <set>
 #include <string>
 
-#include "checkpoint/host_store.h"
 #include "checkpoint/memory_pool.h"
+#include "checkpoint/store.h"
 #include "rollcast/weight_source.h"
 
 namespace rollcast {
 
 class Shelf {
  public:
+  explicit Shelf(std::shared_ptr<Device> device) : device_(std::move(device)) {}
+
   void add(const std::string& name, const WeightSource& source, const RegisterOptions& options);
 
   // Whoever still reads the stores keeps them until it is done.
@@ -24,8 +26,8 @@ class Shelf {
 
   std::vector<std::string> names() const;
 
-  Stores find(const std::string& name) const;                        // None for an unknown name.
-  std::shared_ptr<const HostStore> find(std::uint64_t store) const;  // Null for an unknown one.
+  Stores find(const std::string& name) const;                    // None for an unknown name.
+  std::shared_ptr<const Store> find(std::uint64_t store) const;  // Null for an unknown one.
 
   [[noreturn]] void fail_unknown(const std::string& name) const;
 
@@ -33,6 +35,7 @@ class Shelf {
   void claim(const std::string& name, bool pooled);
   void unclaim(const std::string& name);
 
+  std::shared_ptr<Device> device_;
   mutable std::mutex mutex_;
   std::set<std::string> claimed_;  // Registered, or on the way.
   std::optional<std::string> pool_user_;

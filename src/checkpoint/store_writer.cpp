@@ -1,6 +1,7 @@
 #include "checkpoint/store_writer.h"
 
 #include <algorithm>
+#include <map>
 
 #include "base/copy.h"
 #include "base/fail.h"
@@ -14,6 +15,18 @@ constexpr std::size_t kStretchBytes = 4 * limits::kMiB;
 constexpr std::size_t kBytesPerReport = 128 * limits::kMiB;
 
 }  // namespace
+
+StoreWriter::StoreWriter(std::shared_ptr<SharedMemory> memory, std::shared_ptr<Device> keeper,
+                         ProgressCallback on_progress)
+    : memory_(std::move(memory)), on_progress_(std::move(on_progress)) {
+  if (keeper) kept_.emplace(std::move(keeper));
+}
+
+void StoreWriter::claim(const std::string& name) {
+  if (!names_.insert(name).second) {
+    fail(Code::invalid_argument, "tensor {} is given twice", quote(name));
+  }
+}
 
 // `write(stretches)` supplies the bytes.
 template <typename Tensors, typename Write>
@@ -32,9 +45,7 @@ void StoreWriter::append(const Tensors& tensors, Write write) {
   };
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     ManifestEntry& entry = entries_.emplace_back(added.entries()[i]);
-    if (!names_.insert(entry.name).second) {
-      fail(Code::invalid_argument, "tensor {} is given twice", quote(entry.name));
-    }
+    claim(entry.name);
     entry.offset += base;
     for (std::size_t at = 0, bytes = entry.bytes(); at < bytes; at += kStretchBytes) {
       stretches.push_back({i, at, entry.offset + at, std::min(kStretchBytes, bytes - at)});
@@ -54,13 +65,29 @@ void StoreWriter::add(std::span<const TensorView> tensors) {
            name_of(tensor.dtype), to_string(tensor.shape), bytes, tensor.bytes.size());
     }
   }
+  if (!kept_) return add_to_host(tensors);
+  std::vector<TensorView> rest;
+  for (const TensorView& tensor : tensors) {
+    kept_->try_add(tensor) ? claim(tensor.name) : rest.push_back(tensor);
+  }
+  add_to_host(rest);
+  kept_->wait();
+}
+
+void StoreWriter::add_to_host(std::span<const TensorView> tensors) {
   append(tensors, [&](const std::vector<Stretch>& stretches) {
     std::vector<Copy> copies;
-    copies.reserve(stretches.size());
+    std::map<Device*, std::vector<Transfer>> downloads;
     for (const auto& [tensor, from, to, bytes] : stretches) {
-      copies.push_back({&memory_->bytes()[to], tensors[tensor].bytes.subspan(from, bytes)});
+      const auto source = tensors[tensor].bytes.subspan(from, bytes);
+      if (Device* device = tensors[tensor].device) {
+        downloads[device].push_back({&memory_->bytes()[to], source});
+      } else {
+        copies.push_back({&memory_->bytes()[to], source});
+      }
     }
     copy_in_parallel(copies);
+    for (const auto& [device, transfers] : downloads) device->copy(Direction::to_host, transfers);
   });
 }
 
@@ -73,8 +100,11 @@ void StoreWriter::add(const Checkpoint& checkpoint, std::span<const StoredTensor
   });
 }
 
-std::shared_ptr<const HostStore> StoreWriter::finish() && {
-  return std::make_shared<const HostStore>(std::move(memory_), Manifest(std::move(entries_)));
+Stores StoreWriter::finish() && {
+  Stores stores = kept_ ? std::move(*kept_).finish() : Stores();
+  stores.push_back(
+      std::make_shared<const Store>(std::move(memory_), Manifest(std::move(entries_))));
+  return stores;
 }
 
 }  // namespace rollcast

@@ -1,11 +1,12 @@
-// Fills a store with tensors as they come. Not thread-safe.
+// Fills stores with tensors as they come. Not thread-safe.
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <unordered_set>
 #include <vector>
 
-#include "checkpoint/host_store.h"
+#include "checkpoint/device_writer.h"
 #include "rollcast/checkpoint.h"
 #include "rollcast/progress.h"
 
@@ -13,15 +14,16 @@ namespace rollcast {
 
 class StoreWriter {
  public:
-  StoreWriter(std::shared_ptr<SharedMemory> memory, ProgressCallback on_progress)
-      : memory_(std::move(memory)), on_progress_(std::move(on_progress)) {}
+  // With a `keeper`, tensors that are on that device stay there if they can.
+  StoreWriter(std::shared_ptr<SharedMemory> memory, std::shared_ptr<Device> keeper,
+              ProgressCallback on_progress);
 
   void add(std::span<const TensorView> tensors);
   void add(const Checkpoint& checkpoint, std::span<const StoredTensor> tensors);
 
   bool has(const std::string& name) const { return names_.contains(name); }
 
-  std::shared_ptr<const HostStore> finish() &&;
+  Stores finish() &&;
 
  private:
   struct Stretch {
@@ -33,8 +35,11 @@ class StoreWriter {
 
   template <typename Tensors, typename Write>
   void append(const Tensors& tensors, Write write);
+  void claim(const std::string& name);
+  void add_to_host(std::span<const TensorView> tensors);
 
   std::shared_ptr<SharedMemory> memory_;
+  std::optional<DeviceWriter> kept_;
   ProgressCallback on_progress_;
   std::vector<ManifestEntry> entries_;
   std::unordered_set<std::string> names_;

@@ -10,14 +10,15 @@
 namespace rollcast::cli {
 
 void add_demo(CLI::App& program);
+void add_devices(CLI::App& program);
 void add_ps(CLI::App& program);
 void add_serve(CLI::App& program);
 void add_update(CLI::App& program);
 
 // `name` is a device, or a kind of which the rank takes its own.
 inline std::shared_ptr<Device> open_device_of(const Job& job, const std::string& name) {
-  const bool numbered = name.find(':') != std::string::npos;
-  return open_device(numbered ? name : name + ":" + std::to_string(job.local_rank));
+  const bool is_one = name.find_first_of(":-") != std::string::npos;
+  return open_device(is_one ? name : name + ":" + std::to_string(job.local_rank));
 }
 
 inline std::filesystem::path this_program() { return std::filesystem::canonical("/proc/self/exe"); }

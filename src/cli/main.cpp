@@ -15,6 +15,7 @@ int run(int argc, char** argv) {
   program.option_defaults()->always_capture_default();
   program.require_subcommand(0, 1);
   rollcast::cli::add_demo(program);
+  rollcast::cli::add_devices(program);
   rollcast::cli::add_ps(program);
   rollcast::cli::add_serve(program);
   rollcast::cli::add_update(program);

@@ -12,7 +12,7 @@ namespace {
 struct Flags {
   std::string uds;
   std::string listen;
-  std::string device = "cpu";
+  std::string device = "auto";
 };
 
 void announce(const std::string& address) {
@@ -58,7 +58,8 @@ void add_ps(CLI::App& program) {
                       kDaemonPort))
       ->expected(0, 1);
   mode.require_option(1);
-  command.add_option("--device", flags->device, "The kind of device that the engines run on");
+  command.add_option("--device", flags->device,
+                     "The kind of device that the engines run on: auto, cpu, cuda, xpu or npu");
   command.callback(
       [flags, uds] { uds->count() > 0 ? serve_routes(*flags) : serve_pushers(*flags); });
 }

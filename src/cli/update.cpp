@@ -27,6 +27,8 @@ void print(const PushReport& report, bool as_json) {
                                 {"bytes", report.bytes},
                                 {"network_bytes", report.network_bytes},
                                 {"transport", report.transport},
+                                {"delivery", report.delivery},
+                                {"stages", report.stages},
                                 {"read_seconds", reading},
                                 {"update_seconds", updating},
                                 {"pause_seconds", report.paused.count()},
@@ -127,7 +129,13 @@ void add_engine_flags(CLI::App& command, UpdateFlags& flags) {
       .add_option("--inference-parallel-size", flags.parallel_size,
                   "Workers in each engine; by default the engine is asked, or under a launcher 8")
       ->check(CLI::Range(1, limits::kRanks));
-  command.add_option("--device", flags.device, "The kind of device that the engine runs on");
+  command.add_option("--device", flags.device,
+                     "The kind of device that the engine runs on: auto, cpu, cuda, xpu or npu");
+  command
+      .add_option("--worker-devices", flags.worker_devices,
+                  "Without a launcher, each worker's device, as cuda:4,cuda:5 or by key; by "
+                  "default the first ones")
+      ->delimiter(',');
   command
       .add_option("--wait-for-engine", flags.wait_for_engine_s,
                   "Seconds to wait for the engine to start; by default 0, or under a launcher the "

@@ -121,8 +121,8 @@ class Rank {
       const auto engine = find_engine(flags_.endpoint(flags_.endpoints[0]), wait_, patience);
       int workers = std::min(instance_ranks_, job_.world_size - job_.rank);
       if (job_.world_size == 1) {
-        workers = flags_.parallel_size.value_or(engine->facts().workers);
-        options.device_keys = keys_of(engine->facts(), workers);
+        options.device_keys = keys_of(engine->facts());
+        workers = static_cast<int>(options.device_keys->size());
       } else if (engine->facts().workers != workers) {
         fail(Code::invalid_argument,
              "{} has {} workers, and {} ranks would feed it; set --inference-parallel-size and the "
@@ -155,10 +155,9 @@ class Rank {
     return report;
   }
 
-  std::vector<std::string> keys_of(const EngineFacts& facts, int workers) const {
+  std::vector<std::string> keys_of(const EngineFacts& facts) const {
     std::vector<std::string> keys;
-    for (const int local_rank : numbers<int>(0, workers)) {
-      const WorkerName worker{workers == 1 ? facts.device_key : "", local_rank};
+    for (const WorkerName& worker : name_workers(flags_.endpoint(flags_.endpoints[0]), facts, 1)) {
       keys.push_back(worker.key_here(name_of(device_->kind())));
     }
     return keys;

@@ -24,7 +24,8 @@ struct UpdateFlags {
   std::vector<std::string> metas_urls;
   double sleep_s = 0;
   std::optional<double> wait_for_engine_s;
-  std::string device = "cpu";
+  std::string device = "auto";
+  std::vector<std::string> worker_devices;
   std::string weight_version;
   double timeout_s = 300;
   bool partial = false;
@@ -32,7 +33,7 @@ struct UpdateFlags {
 
   bool joins() const { return !load_metas_files.empty() || !metas_urls.empty(); }
   Endpoint endpoint(const std::string& url) const {
-    return {url, uds, api_key, daemons, parallel_size};
+    return {url, uds, api_key, daemons, parallel_size, worker_devices};
   }
 };
 

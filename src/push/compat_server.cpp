@@ -21,7 +21,7 @@ void CompatServer::unregister_checkpoint(const std::string& name, bool force) {
   } else if (!force) {
     warn(fmt::format("checkpoint {} is not registered, so there is nothing to free", quote(name)));
   }
-  if (force) server_.release_memory();
+  if (force) server_.release();
   const std::scoped_lock lock(mutex_);
   gathered_.erase(name);
 }

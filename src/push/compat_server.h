@@ -19,7 +19,7 @@ class CompatServer {
     RegisterOptions options;
   };
 
-  CompatServer(const Device& device, const Job& job) : server_(device, job) {}
+  CompatServer(Device& device, const Job& job) : server_(device, job) {}
 
   ParameterServer& server() { return server_; }
 

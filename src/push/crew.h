@@ -19,6 +19,9 @@ class Crew {
   // After a failed update, which the daemons answer by leaving.
   void disband();
 
+  // The daemons leave too, and so free what they kept for this job.
+  void dismiss() { server_.reset(); }
+
   // Says which daemon the ranks in `message` are.
   std::string explain(std::string_view message) const;
 

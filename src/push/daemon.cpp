@@ -43,21 +43,21 @@ struct Guest {
   }
 
   Invitation invitation;
-  std::string device_kind;
+  std::string_view device_kind;
   std::shared_ptr<ParameterServer> server;
   Daemon::Log log;
 };
 
 }  // namespace
 
-Daemon::Daemon(const transport::HostPort& place, std::string device_kind, Job network, Log log)
-    : device_kind_(std::move(device_kind)), network_(std::move(network)), log_(std::move(log)) {
+Daemon::Daemon(const transport::HostPort& place, const std::string& device, Job network, Log log)
+    : device_(open_device(device)), network_(std::move(network)), log_(std::move(log)) {
   if (network_.token.empty()) {
     fail(Code::permission_denied,
          "a daemon takes weights from the network, so it needs a secret: set ROLLCAST_TOKEN here "
          "and for the trainer");
   }
-  const ParameterServer trial(*open_device(device_kind_), network_);  // Bad settings show now.
+  const ParameterServer trial(*device_, network_);  // Bad settings show now.
   port_ = transport::open_zmq_port(network_.token, {{transport::resolve(place.host), place.port}});
 }
 
@@ -87,9 +87,8 @@ void Daemon::accept(const transport::Event& event) {
   job.world_size = invitation.ranks;
   job.master_host = invitation.hub.host;
   job.master_port = invitation.hub.port;
-  guests_.emplace_back(Guest{invitation, device_kind_,
-                             std::make_shared<ParameterServer>(*open_device(device_kind_), job),
-                             log_});
+  guests_.emplace_back(Guest{invitation, name_of(device_->kind()),
+                             std::make_shared<ParameterServer>(*device_, job), log_});
 }
 
 }  // namespace rollcast

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "push/invitation.h"
+#include "rollcast/device.h"
 #include "rollcast/job.h"
 #include "update/errand.h"
 
@@ -16,7 +17,7 @@ class Daemon {
   using Log = std::function<void(const std::string&)>;  // Called from several threads.
 
   // Throws unless `network` has a token.
-  Daemon(const transport::HostPort& place, std::string device_kind, Job network, Log log);
+  Daemon(const transport::HostPort& place, const std::string& device, Job network, Log log);
 
   std::string address() const { return port_->address(); }
 
@@ -26,7 +27,7 @@ class Daemon {
  private:
   void accept(const transport::Event& event);
 
-  std::string device_kind_;
+  std::shared_ptr<Device> device_;
   Job network_;
   Log log_;
   std::unique_ptr<transport::Port> port_;

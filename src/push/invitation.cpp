@@ -2,8 +2,6 @@
 
 #include <bit>
 
-#include "rollcast/device.h"
-
 namespace rollcast {
 namespace {
 
@@ -39,10 +37,6 @@ Invitation Invitation::parse(std::span<const std::byte> wire) {
   return invitation;
 }
 
-std::string WorkerName::key_here(std::string_view device_kind) const {
-  return key.empty() ? open_device(fmt::format("{}:{}", device_kind, local_rank))->key() : key;
-}
-
 std::string Order::serialize() const {
   WireWriter out;
   out.put_text(version);
@@ -51,7 +45,7 @@ std::string Order::serialize() const {
   out.put(std::bit_cast<std::uint64_t>(timeout.count()));
   out.put_list(workers, [&](const std::vector<WorkerName>& of_rank) {
     out.put_list(of_rank, [&](const WorkerName& worker) {
-      out.put_text(worker.key);
+      out.put_text(worker.device);
       out.put(worker.local_rank);
     });
   });

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "push/worker_name.h"
 #include "transport/address.h"
 #include "transport/port.h"
 #include "transport/wait.h"
@@ -22,14 +23,6 @@ struct Invitation {
 
   Bytes serialize() const;
   static Invitation parse(std::span<const std::byte> wire);
-};
-
-// A worker, by the key that its engine gave, or else by its device's number on its host.
-struct WorkerName {
-  std::string key;
-  int local_rank;
-
-  std::string key_here(std::string_view device_kind) const;
 };
 
 struct Order {

@@ -31,25 +31,18 @@ struct Assignment {
     std::size_t next_handle = 0;
     for (std::size_t rank = 0; rank < ranks; ++rank) {
       for (std::size_t i = 0; i < sites.size(); ++i) {
-        if (std::ranges::count(sites[i].ranks, rank) == 0) continue;
-        const EngineFacts& facts = targets[i].engine->facts();
-        for (int local = 0, count = workers_per_host(sites[i], facts); local < count; ++local) {
-          workers[rank].push_back({count == 1 ? facts.device_key : "", local});
+        const std::vector<std::size_t>& hosts = sites[i].ranks;
+        const auto host = static_cast<std::size_t>(std::ranges::find(hosts, rank) - hosts.begin());
+        if (host == hosts.size()) continue;
+        const auto all = name_workers(sites[i].endpoint, targets[i].engine->facts(),
+                                      static_cast<int>(hosts.size()));
+        const std::size_t each = all.size() / hosts.size();
+        for (const WorkerName& worker : std::span(all).subspan(host * each, each)) {
+          workers[rank].push_back(worker);
           targets[i].handles.push_back(next_handle++);
         }
       }
     }
-  }
-
-  static int workers_per_host(const Site& site, const EngineFacts& facts) {
-    const int count = site.endpoint.workers.value_or(facts.workers);
-    const auto hosts = static_cast<int>(site.ranks.size());
-    if (count < 1 || count % hosts != 0 ||
-        std::cmp_greater(count / hosts, limits::kWorkersPerRank)) {
-      fail(Code::invalid_argument, "{} cannot have {} workers on {} host{}", site.endpoint.url,
-           count, hosts, hosts == 1 ? "" : "s");
-    }
-    return count / hosts;
   }
 
   std::vector<Target> targets;
@@ -59,10 +52,9 @@ struct Assignment {
 // The memory goes back to the pool however the push ends.
 class Registration {
  public:
-  Registration(ParameterServer& server, const WeightSource& weights, ProgressCallback on_progress)
+  Registration(ParameterServer& server, const WeightSource& weights, const RegisterOptions& options)
       : server_(server) {
-    server.register_checkpoint(name, weights,
-                               {.pooled = true, .on_progress = std::move(on_progress)});
+    server.register_checkpoint(name, weights, options);
   }
   Registration(const Registration&) = delete;
   Registration& operator=(const Registration&) = delete;
@@ -117,7 +109,15 @@ struct Pusher::State {
     ParameterServer& server = crew.assemble(wait.check_cancelled);
 
     const auto start = std::chrono::steady_clock::now();
-    const Registration registration(server, weights, options.on_progress);
+    const std::vector<std::string>& keys = *options.device_keys;
+    const Registration registration(
+        server, weights,
+        {.pooled = true,
+         .on_progress = options.on_progress,
+         .pin = std::ranges::any_of(keys, is_accelerator_key),
+         .keep_on_device = ranks == 1 && std::ranges::all_of(keys, [&](const std::string& key) {
+                             return key == device->key();
+                           })});
     const std::chrono::duration<double> reading = std::chrono::steady_clock::now() - start;
 
     const Order order{options.version, options.partial, options.bucket_bytes, options.timeout,
@@ -142,6 +142,11 @@ Pusher::Pusher(std::vector<Endpoint> engines, const std::string& device, Job net
     : state_(std::make_unique<State>(std::move(engines), device, std::move(network))) {}
 
 Pusher::~Pusher() = default;
+
+void Pusher::release() {
+  const std::scoped_lock lock(state_->pushing);
+  state_->crew.dismiss();
+}
 
 PushReport Pusher::push(const WeightSource& weights, const PushOptions& options) {
   UpdateOptions update{.version = options.version,

@@ -14,6 +14,8 @@ namespace rollcast {
 struct EngineFacts {
   int workers = 1;
   std::string device_key;  // Of its one worker, if it tells.
+  int first_device = 0;    // On each of its hosts.
+  int device_step = 1;
 };
 
 class RemoteEngine {

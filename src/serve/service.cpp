@@ -16,6 +16,10 @@ Options checked(Options options) {
   if (std::error_code ignored; !std::filesystem::is_directory(options.model, ignored)) {
     fail(Code::not_found, "the model {} is not a folder", quote(options.model));
   }
+  if (!options.device.starts_with("cpu")) {
+    fail(Code::unsupported, "the embedded server runs only on the CPU, not on {}",
+         quote(options.device));
+  }
   transport::check_timeout(transport::Seconds(options.update_timeout_s));
   protocol::check_weight_version(options.weight_version);
   if (options.served_model_name.empty()) options.served_model_name = options.model;

@@ -129,6 +129,16 @@ void Channel::drop_unsent() { zmq_->socket.set(zmq::sockopt::linger, 0); }
 
 void Channel::send_if_possible(const Bytes& message) noexcept { zmq_->try_send(message); }
 
+void Channel::send_descriptor(const Descriptor& descriptor) {
+  send_packet(side_, Bytes(1), {descriptor.get()});
+}
+
+Descriptor Channel::receive_descriptor(const Wait& wait) {
+  Packet packet = receive_packet(side_, wait);
+  if (packet.descriptors.size() != 1) fail(Code::corrupt, "a descriptor did not come");
+  return std::move(packet.descriptors[0]);
+}
+
 void Channel::send_memory(const MemoryHandle& handle) { transport::send_memory(side_, &handle); }
 
 MemoryHandle Channel::receive_memory(const Wait& wait) {

@@ -45,6 +45,9 @@ class Channel {
   void send_memory(const MemoryHandle& handle);
   MemoryHandle receive_memory(const Wait& wait);
 
+  void send_descriptor(const Descriptor& descriptor);
+  Descriptor receive_descriptor(const Wait& wait);
+
  private:
   struct Zmq;
 

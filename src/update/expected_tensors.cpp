@@ -1,8 +1,8 @@
 #include "update/expected_tensors.h"
 
 #include "base/fail.h"
-#include "base/parallel.h"
 #include "base/text.h"
+#include "checkpoint/digester.h"
 #include "checkpoint/misfits.h"
 
 namespace rollcast {
@@ -10,13 +10,10 @@ namespace {
 
 bool is_wide_float(DType dtype) { return dtype >= DType::f16 && dtype <= DType::f64; }
 
-std::vector<Digest> digests_of(std::span<const std::byte> bytes) {
-  std::vector<Digest> digests(pieces_in(bytes.size()));
-  parallel_for(digests.size(), [&](std::size_t i) {
-    const auto rest = bytes.subspan(i * limits::kPieceBytes);
-    digests[i] = digest_of(rest.first(std::min(rest.size(), limits::kPieceBytes)));
-  });
-  return digests;
+std::vector<Digest> digests_of(const TensorView& tensor) {
+  Pieces pieces;
+  cut_into_pieces(tensor.bytes, pieces);
+  return Digester(tensor.device).digests_of(pieces);
 }
 
 }  // namespace
@@ -57,10 +54,10 @@ std::optional<std::byte*> ExpectedTensors::place(const TensorView& tensor) {
   if (offered.names == 1) return held.memory;
   if (!offered.digests) {
     offered.first_name = tensor.name;
-    offered.digests = digests_of(tensor.bytes);
+    offered.digests = digests_of(tensor);
     return held.memory;
   }
-  if (digests_of(tensor.bytes) != *offered.digests) {
+  if (digests_of(tensor) != *offered.digests) {
     fail(Code::shape_mismatch, "the model ties {} to {}, and in the checkpoint they differ",
          quote(tensor.name), quote(offered.first_name));
   }

@@ -12,7 +12,7 @@ std::shared_ptr<const Catalog> Gatherer::gather(const std::string& name, bool fo
   for_others |= placement.group.ranks > 1;
 
   WireWriter out;
-  out.put(fingerprint_of(stores, &HostStore::id));
+  out.put(fingerprint_of(stores, &Store::id));
   out.put(last_ && (last_is_for_others_ || !for_others) ? last_->fingerprint() : 0);
   std::uint64_t held = 0;
   std::vector<std::uint64_t> remembered;

@@ -1,21 +1,27 @@
 #include "update/intake.h"
 
-#include <sys/mman.h>
-
-#include <algorithm>
-
-#include "base/copy.h"
 #include "checkpoint/slicing.h"
 
 namespace rollcast {
+namespace {
 
-Intake::Intake(MappedStores& stores, Manifest manifest, std::vector<Want> wants, bool writable)
-    : stores_(stores),
-      manifest_(std::move(manifest)),
-      wants_(std::move(wants)),
-      writable_(writable) {
-  check_wants(manifest_, wants_);
-  std::ranges::stable_sort(wants_, {}, &Want::tensor);
+// A slice is cut on the host.
+TensorView slice_of(const ManifestEntry& entry, const TensorView& whole, const Slice& slice) {
+  if (slice == entry.slice) return whole;
+  Bytes downloaded(whole.device ? whole.bytes.size() : 0);
+  if (whole.device) whole.device->copy(Direction::to_host, {{{downloaded.data(), whole.bytes}}});
+  const auto copy =
+      std::make_shared<Bytes>(copy_slice(entry, whole.device ? downloaded : whole.bytes, slice));
+  return {entry.name, entry.dtype, slice.extents, *copy, copy};
+}
+
+}  // namespace
+
+Intake::Intake(MappedStores& stores, Manifest manifest, const std::vector<Want>& wants,
+               bool writable)
+    : stores_(stores), manifest_(std::move(manifest)), writable_(writable) {
+  check_wants(manifest_, wants);
+  for (const auto& [tensor, slice] : wants) due_[tensor].push_back(slice);
 }
 
 // A view that was not reclaimed may hold a loader's writes, so it must not serve again.
@@ -48,51 +54,38 @@ std::span<const std::byte> Intake::bytes_of(const protocol::PlacedPart& placed) 
   return memory->view->bytes().subspan(placed.offset, placed.part.bytes);
 }
 
-std::vector<TensorView> Intake::take(const protocol::Load& load) {
+// An owner of its own, so that we can tell which views are kept.
+std::shared_ptr<const void> Intake::lend(std::uint32_t memory, std::span<const std::byte> bytes) {
+  auto owner = std::make_shared<std::shared_ptr<PrivateView>>(memories_[memory].view);
+  memories_[memory].lent.push_back({owner, bytes});
+  return owner;
+}
+
+std::vector<TensorView> Intake::take(const protocol::Load& load, DeviceSlots* slots) {
+  Device* device = slots ? &slots->device() : nullptr;
   std::vector<TensorView> tensors;
   for (const protocol::PlacedPart& placed : load.parts) {
     const auto [tensor, begin, size] = placed.part;
-    if (is_complete() || tensor != wants_[next_].tensor || begin != assembled_ ||
+    const auto due = due_.find(tensor);
+    if (due == due_.end() || (assembly_ ? !assembly_->goes_on_with(placed.part) : begin > 0) ||
         size > manifest_.entries()[tensor].bytes() - begin) {
       fail(Code::corrupt, "a bucket does not go on where the last one ended");
     }
     const ManifestEntry& entry = manifest_.entries()[tensor];
-    TensorView whole{entry.name, entry.dtype, entry.slice.extents, bytes_of(placed), nullptr};
-    if (size < entry.bytes()) {
-      if (begin == 0) {
-        assembly_ = std::make_shared<Mapping>(entry.bytes(), PROT_READ | PROT_WRITE,
-                                              MAP_PRIVATE | MAP_ANONYMOUS, -1);
-        ::madvise(assembly_->bytes().data(), entry.bytes(), MADV_HUGEPAGE);  // Only a hint.
-      }
-      copy_in_parallel({{{assembly_->bytes().data() + begin, whole.bytes}}});
-      assembled_ += size;
-      if (assembled_ < entry.bytes()) continue;
-      whole.bytes = assembly_->bytes();
-      whole.owner = std::exchange(assembly_, nullptr);
-      assembled_ = 0;
+    const auto bytes = slots ? slots->bytes_of(placed) : bytes_of(placed);
+    TensorView whole{entry.name, entry.dtype, entry.slice.extents, bytes, nullptr, device};
+    if (size < entry.bytes() || (slots && slots->should_give_copies())) {
+      if (!assembly_) assembly_.emplace(tensor, entry.bytes(), device);
+      if (!assembly_->append(bytes)) continue;
+      assembly_->put_into(whole);
+      assembly_.reset();
     } else if (size > 0) {
-      // An owner of its own, so that we can tell which views are kept.
-      Memory& memory = memories_[placed.memory];
-      whole.owner = std::make_shared<std::shared_ptr<PrivateView>>(memory.view);
-      memory.lent.push_back({whole.owner, whole.bytes});
+      whole.owner = slots ? slots->lend(placed.memory) : lend(placed.memory, bytes);
     }
-    hand_out(whole, tensors);
+    for (const Slice& slice : due->second) tensors.push_back(slice_of(entry, whole, slice));
+    due_.erase(due);
   }
   return tensors;
-}
-
-void Intake::hand_out(const TensorView& whole, std::vector<TensorView>& tensors) {
-  const std::size_t tensor = wants_[next_].tensor;
-  const ManifestEntry& entry = manifest_.entries()[tensor];
-  for (; !is_complete() && wants_[next_].tensor == tensor; ++next_) {
-    const Slice& slice = wants_[next_].slice;
-    if (slice == entry.slice) {
-      tensors.push_back(whole);
-    } else {
-      const auto copy = std::make_shared<Bytes>(copy_slice(entry, whole.bytes, slice));
-      tensors.push_back({entry.name, entry.dtype, slice.extents, *copy, copy});
-    }
-  }
 }
 
 void Intake::reclaim(Memory& memory) {

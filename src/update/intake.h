@@ -1,11 +1,16 @@
 // Turns one update's Load messages into the tensors that a loader wants. Not thread-safe.
 //
 // Views point into shared memory wherever they can. If the loader keeps one for longer than that
-// memory stays as it is, the bytes are copied and the copy takes over the view's address.
+// memory stays as it is, the bytes are copied and the copy takes over the view's address. On an
+// accelerator they point into DeviceSlots instead.
 #pragma once
 
+#include <map>
+#include <optional>
 #include <vector>
 
+#include "update/assembly.h"
+#include "update/device_slots.h"
 #include "update/mapped_stores.h"
 #include "update/messages.h"
 
@@ -13,21 +18,21 @@ namespace rollcast {
 
 class Intake {
  public:
-  Intake(MappedStores& stores, Manifest manifest, std::vector<Want> wants, bool writable);
+  Intake(MappedStores& stores, Manifest manifest, const std::vector<Want>& wants, bool writable);
   Intake(const Intake&) = delete;
   Intake& operator=(const Intake&) = delete;
   ~Intake();
 
   void stage(MemoryHandle handle, bool reused);
 
-  // The tensors that this load completes.
-  std::vector<TensorView> take(const protocol::Load& load);
+  // The tensors that this load completes. `slots` is null if the worker has none.
+  std::vector<TensorView> take(const protocol::Load& load, DeviceSlots* slots);
 
   // Call these when the views that the loader did not keep are gone.
   void end_load();
   void end_update();
 
-  bool is_complete() const { return next_ == wants_.size(); }
+  bool is_complete() const { return due_.empty(); }
 
  private:
   struct Lent {
@@ -44,17 +49,15 @@ class Intake {
 
   std::shared_ptr<PrivateView> map(const MemoryHandle& handle);
   std::span<const std::byte> bytes_of(const protocol::PlacedPart& placed);
-  void hand_out(const TensorView& whole, std::vector<TensorView>& tensors);
+  std::shared_ptr<const void> lend(std::uint32_t memory, std::span<const std::byte> bytes);
   void reclaim(Memory& memory);
 
   MappedStores& stores_;
   Manifest manifest_;
-  std::vector<Want> wants_;
+  std::map<std::size_t, std::vector<Slice>> due_;  // By tensor.
   bool writable_;
   std::vector<Memory> memories_;
-  std::size_t next_ = 0;               // The first want that is not met.
-  std::shared_ptr<Mapping> assembly_;  // A tensor that comes in stretches.
-  std::size_t assembled_ = 0;
+  std::optional<Assembly> assembly_;
 };
 
 }  // namespace rollcast

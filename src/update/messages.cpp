@@ -9,7 +9,10 @@ namespace {
 
 constexpr std::uint32_t kMagic = 0x50574352;  // "RCWP"
 
-void put(WireWriter& out, const Hello& hello) { out.put_text(hello.device_key); }
+void put(WireWriter& out, const Hello& hello) {
+  out.put_text(hello.device_key);
+  out.put_text(hello.own_key);
+}
 
 void put(WireWriter& out, const Offer& offer) {
   out.put_text(offer.version);
@@ -46,6 +49,38 @@ void put(WireWriter& out, const Abort& abort) {
   out.put(abort.touched);
 }
 
+void put(WireWriter& out, const Allocate& allocate) {
+  for (const std::uint64_t n : {allocate.slots, allocate.bytes}) out.put(n);
+  out.put(allocate.importer);
+}
+
+void put(WireWriter& out, const Slots& slots) {
+  out.put_list(slots.slots, [&](const Slot& slot) {
+    out.put_bytes(slot.handle);
+    out.put(slot.has_descriptor);
+  });
+}
+
+void put(WireWriter& out, const Decline& decline) {
+  out.put(decline.code);
+  out.put_text(std::string_view(decline.reason).substr(0, limits::kErrorTextBytes));
+}
+
+Allocate get_allocate(WireReader& in) {
+  const Allocate request{in.get<std::uint64_t>(), in.get<std::uint64_t>(), in.get<std::int64_t>()};
+  if (request.slots > limits::kDeviceSlots || request.bytes > limits::kTensorBytes) {
+    fail(Code::limit_exceeded, "{} slots of {} bytes are too much", request.slots, request.bytes);
+  }
+  return request;
+}
+
+Slots get_slots(WireReader& in) {
+  return {in.get_list(limits::kDeviceSlots, [&] {
+    const auto handle = in.get_bytes(limits::kNameBytes);
+    return Slot{{handle.begin(), handle.end()}, in.get_up_to(true)};
+  })};
+}
+
 Wants get_wants(WireReader& in) {
   return {
       in.get_list(limits::kTensors, [&] { return Want{in.get<std::uint64_t>(), in.get_slice()}; })};
@@ -61,7 +96,7 @@ Load get_load(WireReader& in) {
 Message get_body(WireReader& in) {
   switch (const auto tag = in.get<std::uint8_t>()) {
     case 0:
-      return Hello{in.get_text(limits::kNameBytes)};
+      return Hello{in.get_text(limits::kNameBytes), in.get_text(limits::kNameBytes)};
     case 1:
       return Offer{in.get_text(limits::kNameBytes), in.get_up_to(true),
                    Manifest::parse(in.get_bytes(limits::kMessageBytes))};
@@ -80,6 +115,12 @@ Message get_body(WireReader& in) {
     case 8:
       return Abort{in.get_up_to(Code::internal), in.get_text(limits::kErrorTextBytes),
                    in.get_up_to(true)};
+    case 9:
+      return get_allocate(in);
+    case 10:
+      return get_slots(in);
+    case 11:
+      return Decline{in.get_up_to(Code::internal), in.get_text(limits::kErrorTextBytes)};
     default:
       fail(Code::corrupt, "unknown message type {}", tag);
   }
@@ -116,8 +157,9 @@ void out_of_turn(const Message& message) {
   if (const auto* abort = std::get_if<Abort>(&message)) {
     throw Error(abort->code, printable(abort->reason, limits::kErrorTextBytes));
   }
-  constexpr std::array<std::string_view, std::variant_size_v<Message> - 1> kNames = {
-      "Hello", "Offer", "Wants", "Stage", "Pause", "Load", "Commit", "Ack"};
+  constexpr std::array<std::string_view, std::variant_size_v<Message>> kNames = {
+      "Hello",  "Offer", "Wants", "Stage",    "Pause", "Load",
+      "Commit", "Ack",   "Abort", "Allocate", "Slots", "Decline"};
   fail(Code::corrupt, "the peer sent {} out of turn", kNames.at(message.index()));
 }
 

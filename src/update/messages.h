@@ -3,6 +3,9 @@
 //   worker   Hello         Wants         Ack         Ack        Ack          Ack
 //   server          Offer         Stage ...   Pause       Load ...    Commit
 //
+// To a worker on an accelerator the server may send Allocate in place of Stage, and hears Slots or
+// Decline. Such a worker answers a Load with Slots if it has had to replace the one it was given.
+//
 // Either side may send Abort in place of its next message.
 #pragma once
 
@@ -19,6 +22,7 @@ inline constexpr std::uint16_t kVersion = 1;
 
 struct Hello {
   std::string device_key;  // Empty if the engine picked the address itself.
+  std::string own_key;     // Of the device that it is on, in any case.
 };
 
 struct Wants {
@@ -36,7 +40,7 @@ struct Pause {};
 
 struct PlacedPart {
   Part part;
-  std::uint32_t memory;
+  std::uint32_t memory;  // Or the slot, if the worker has any.
   std::size_t offset;
 };
 
@@ -55,8 +59,31 @@ struct Abort {
   bool touched;  // From a worker: whether it had started to write.
 };
 
+// Asks for device memory that the server can write, in place of any that it was given before.
+struct Allocate {
+  std::size_t slots;
+  std::size_t bytes;
+  std::int64_t importer;
+};
+
+struct Slot {
+  Bytes handle;
+  bool has_descriptor;  // It has been sent beside this.
+};
+
+struct Slots {
+  std::vector<Slot> slots;
+};
+
+// The worker has no slots, and the update goes on.
+struct Decline {
+  Code code;
+  std::string reason;
+};
+
 // The index is the tag on the wire: append, never reorder.
-using Message = std::variant<Hello, Offer, Wants, Stage, Pause, Load, Commit, Ack, Abort>;
+using Message = std::variant<Hello, Offer, Wants, Stage, Pause, Load, Commit, Ack, Abort, Allocate,
+                             Slots, Decline>;
 
 // A weight version ends up in logs and replies, so it must be one short line of UTF-8.
 void check_weight_version(std::string_view version);

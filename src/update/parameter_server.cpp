@@ -10,8 +10,8 @@ namespace rollcast {
 using transport::Round;
 
 struct ParameterServer::State {
-  State(const Device& device, const Placement& placement)
-      : key(device.key()), station(placement, shelf), group(placement.group) {}
+  State(const std::shared_ptr<Device>& device, const Placement& placement)
+      : shelf(device), station(placement, shelf), garage(device), group(placement.group) {}
 
   // Runs `body` once every rank has come to `operation`.
   template <typename Body>
@@ -34,20 +34,20 @@ struct ParameterServer::State {
       const auto find = [&](const std::function<void()>& check) {
         return find_catalog(round, check);
       };
-      report = send_update({station, round, key, options, std::move(request), find, subject});
+      report = send_update({station, garage, round, options, std::move(request), find, subject});
     });
     return report;
   }
 
-  std::string key;
   Shelf shelf;
   Station station;
+  Garage garage;
   Gatherer gatherer{station};
   transport::Group group;
 };
 
-ParameterServer::ParameterServer(const Device& device, const Job& job)
-    : state_(std::make_unique<State>(device, Placement::of(job))) {}
+ParameterServer::ParameterServer(Device& device, const Job& job)
+    : state_(std::make_unique<State>(device.shared_from_this(), Placement::of(job))) {}
 
 ParameterServer::~ParameterServer() = default;
 
@@ -62,9 +62,10 @@ void ParameterServer::unregister_checkpoint(const std::string& name) { state_->s
 
 std::vector<std::string> ParameterServer::checkpoints() const { return state_->shelf.names(); }
 
-void ParameterServer::release_memory() {
+void ParameterServer::release() {
   state_->shelf.release_pool();
   state_->station.free_slots();
+  state_->garage.clear();
 }
 
 Metas ParameterServer::gather_metas(const std::string& name, const WaitOptions& options) {

@@ -1,5 +1,6 @@
 #include "rollcast/resident_weights.h"
 
+#include "base/fail.h"
 #include "update/expected_tensors.h"
 
 namespace rollcast {
@@ -19,11 +20,19 @@ std::vector<Want> ResidentWeights::check(const Offer& offer) {
 }
 
 void ResidentWeights::load(std::span<const TensorView> tensors) {
-  std::vector<Upload> uploads;
+  std::vector<Transfer> from_host;
+  std::vector<Transfer> from_device;
   for (const TensorView& tensor : tensors) {
-    if (const auto memory = tensors_->place(tensor)) uploads.push_back({*memory, tensor.bytes});
+    if (tensor.device != nullptr && tensor.device->key() != device_->key()) {
+      fail(Code::invalid_argument, "the weights are on {}, and their worker on {}", device_->key(),
+           tensor.device->key());
+    }
+    if (const auto memory = tensors_->place(tensor)) {
+      (tensor.device ? from_device : from_host).push_back({*memory, tensor.bytes});
+    }
   }
-  device_->upload(uploads);
+  device_->copy(Direction::to_device, from_host);
+  device_->copy(Direction::within_device, from_device);
 }
 
 }  // namespace rollcast

@@ -55,17 +55,21 @@ Roster Roster::of(std::span<const Bytes> introductions) {
   return roster;
 }
 
-std::size_t bucket_limit(std::optional<double> memory_fraction, int local_ranks) {
+double memory_fraction_or_default(std::optional<double> given) {
+  const double fraction =
+      given ? *given : numeric_variable<double>("PS_MEM_FRACTION").value_or(0.9);
+  if (std::isnan(fraction) || fraction <= 0 || fraction > 1) {
+    fail(Code::invalid_argument,
+         "the memory fraction (PS_MEM_FRACTION) must be above 0 and at most 1, got {}", fraction);
+  }
+  return fraction;
+}
+
+std::size_t bucket_limit(double fraction, int local_ranks) {
   const double gibibytes = numeric_variable<double>("PS_MAX_BUCKET_SIZE_GB").value_or(8);
   if (std::isnan(gibibytes) || gibibytes <= 0 || gibibytes > 1024) {
     fail(Code::invalid_argument, "PS_MAX_BUCKET_SIZE_GB must be above 0 and at most 1024, got {}",
          gibibytes);
-  }
-  if (!memory_fraction) memory_fraction = numeric_variable<double>("PS_MEM_FRACTION");
-  const double fraction = memory_fraction.value_or(0.9);
-  if (std::isnan(fraction) || fraction <= 0 || fraction > 1) {
-    fail(Code::invalid_argument,
-         "the memory fraction (PS_MEM_FRACTION) must be above 0 and at most 1, got {}", fraction);
   }
   const double share = fraction * static_cast<double>(free_memory_bytes()) / local_ranks / kSlots;
   return static_cast<std::size_t>(std::max(std::min(gibibytes * (1 << 30), share), 1.0));

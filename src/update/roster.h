@@ -30,7 +30,10 @@ struct Roster {
   static Roster of(std::span<const Bytes> introductions);
 };
 
-// From PS_MAX_BUCKET_SIZE_GB, and PS_MEM_FRACTION of this rank's share of free memory.
-std::size_t bucket_limit(std::optional<double> memory_fraction, int local_ranks);
+// The one that was given, or PS_MEM_FRACTION, or the default.
+double memory_fraction_or_default(std::optional<double> given);
+
+// From PS_MAX_BUCKET_SIZE_GB, and that fraction of this rank's share of the host's free memory.
+std::size_t bucket_limit(double fraction, int local_ranks);
 
 }  // namespace rollcast

@@ -6,10 +6,8 @@
 #include <set>
 
 #include "base/random.h"
+#include "update/delivery/delivery.h"
 #include "update/errand.h"
-#include "update/roster.h"
-#include "update/supply.h"
-#include "update/worker_links.h"
 
 namespace rollcast {
 namespace {
@@ -23,7 +21,7 @@ class Sender : Sending {
  public:
   explicit Sender(Sending sending)
       : Sending(std::move(sending)),
-        keys_(options.device_keys.value_or(std::vector{device_key})),
+        keys_(options.device_keys.value_or(std::vector{garage.device().key()})),
         group_(station.placement().group),
         chosen_(options.ranks.empty() || std::ranges::count(options.ranks, group_.rank) > 0),
         links_(chosen_ ? keys_ : std::vector<std::string>()) {}
@@ -41,6 +39,7 @@ class Sender : Sending {
       return report_;
     } catch (...) {
       const Error error = current_error();
+      if (delivery_) delivery_->let_go();
       links_.abort(error);
       round.abandon({error.code(), fmt::format("{}: {}", step_, error.what())});
       throw UpdateError(
@@ -60,6 +59,7 @@ class Sender : Sending {
                             ranks.empty() ? "all" : fmt::format("ranks {}", ranks)),
                 check_);
     check_options(options);
+    memory_fraction_ = memory_fraction_or_default(options.memory_fraction);
     if (!ranks.empty() && (*ranks.begin() < 0 || *ranks.rbegin() >= group_.ranks)) {
       fail(Code::invalid_argument, "the ranks {} are not all in a world of {}", ranks,
            group_.ranks);
@@ -80,7 +80,7 @@ class Sender : Sending {
     Introduction own{
         .feed = feed_id_,
         .catalog = catalog_->fingerprint(),
-        .bucket_limit = bucket_limit(options.memory_fraction, station.placement().local_ranks),
+        .bucket_limit = bucket_limit(memory_fraction_, station.placement().local_ranks),
         .receives = !links_.empty(),
         .handles = links_.handles()};
     if (group_.ranks > 1) own.contact = station.contact();
@@ -102,21 +102,17 @@ class Sender : Sending {
     report_.bytes = links_.most_bytes_wanted();
 
     enter(Phase::stage, "while staging");
-    const std::size_t bucket_bytes = options.bucket_bytes > 0
-                                         ? options.bucket_bytes
-                                         : choose_bucket_bytes(manifest, roster_.bucket_limit);
-    supply_ = std::make_unique<Supply>(
-        Supply::Setup{station, *catalog_, roster_.receivers, feed_id_, bucket_bytes}, tensors,
-        [&](const MemoryHandle& memory, bool reused) {
-          return links_.stage(memory, reused, wait());
-        });
-    report_.network_bytes = supply_->network_bytes();
-    report_.transport = supply_->transport();
-    for (const std::size_t i : tensors) progress_.bytes_total += manifest.entries()[i].bytes();
+    delivery_ = choose_delivery({station, garage, round, links_, catalog_, roster_, feed_id_,
+                                 options, memory_fraction_, check_},
+                                tensors);
+    delivery_->describe(report_);
+    for (std::size_t i = 0; i < delivery_->buckets(); ++i) {
+      progress_.bytes_total += delivery_->bytes_in(i);
+    }
     await_others("staging");
-    supply_->start();
+    delivery_->start();
     step_ = "while fetching the first bucket";
-    if (!supply_->loads().empty()) supply_->await(0, wait());
+    if (delivery_->buckets() > 0) delivery_->await(0, wait());
   }
 
   void write() {
@@ -132,19 +128,18 @@ class Sender : Sending {
     }
 
     const auto pause = Clock::now();
-    const auto& loads = supply_->loads();
+    const std::size_t buckets = delivery_->buckets();
     enter(Phase::load, "before the first bucket");
-    for (std::size_t i = 0; i < loads.size(); ++i) {
-      step_ = fmt::format("at bucket {} of {}, fetching", i + 1, loads.size());
-      supply_->await(i, wait());
-      step_ = fmt::format("at bucket {} of {}, loading", i + 1, loads.size());
-      links_.load(loads[i], wait());
-      supply_->release(i);
-      for (const auto& placed : loads[i].parts) progress_.bytes_done += placed.part.bytes;
+    for (std::size_t i = 0; i < buckets; ++i) {
+      step_ = fmt::format("at bucket {} of {}, fetching", i + 1, buckets);
+      delivery_->await(i, wait());
+      step_ = fmt::format("at bucket {} of {}, loading", i + 1, buckets);
+      delivery_->load(i, wait());
+      progress_.bytes_done += delivery_->bytes_in(i);
       report_progress();
     }
     await_others("loading");
-    supply_.reset();
+    delivery_.reset();
 
     enter(Phase::commit, "at the commit");
     links_.commit(wait());
@@ -176,7 +171,9 @@ class Sender : Sending {
   void await_others(std::string_view doing) {
     if (group_.ranks == 1) return;
     step_ = fmt::format("while the other ranks were {}", doing);
-    round.exchange({}, check_);
+    // Ranks that are in a Council have more to say to each other first.
+    while (!std::ranges::all_of(round.exchange({}, check_), &Bytes::empty)) {
+    }
   }
 
   void enter(Phase phase, std::string step) {
@@ -219,7 +216,8 @@ class Sender : Sending {
   };
   std::shared_ptr<const Catalog> catalog_;
   Roster roster_;
-  std::unique_ptr<Supply> supply_;
+  double memory_fraction_ = 0;
+  std::unique_ptr<Delivery> delivery_;
   // Outlives the links, whose closing is what frees a worker that the request is waiting for.
   std::unique_ptr<Errand> errand_;
   WorkerLinks links_;

@@ -3,6 +3,7 @@
 
 #include "rollcast/parameter_server.h"
 #include "transport/group/group.h"
+#include "update/delivery/garage.h"
 #include "update/station.h"
 
 namespace rollcast {
@@ -12,8 +13,8 @@ void check_options(const UpdateOptions& options);
 
 struct Sending {
   Station& station;
+  Garage& garage;
   transport::Round& round;
-  const std::string& device_key;
   const UpdateOptions& options;
   UpdateRequest request;
   // Called once all ranks have come. Its argument is to be called during waits.

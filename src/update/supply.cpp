@@ -4,7 +4,7 @@
 
 namespace rollcast {
 
-Supply::Supply(const Setup& setup, std::span<const std::size_t> tensors, Stage stage)
+Supply::Supply(const Setup& setup, std::span<const std::size_t> tensors, Plan plan, Stage stage)
     : setup_(setup) {
   const Manifest& manifest = setup.catalog.manifest();
   std::vector<std::optional<Location>> locations(manifest.entries().size());
@@ -13,12 +13,12 @@ Supply::Supply(const Setup& setup, std::span<const std::size_t> tensors, Stage s
 
   std::vector<Feed::Piece> pieces;
   std::size_t turn = 0;
-  for (const Bucket& bucket : plan_buckets(manifest, tensors, setup.bucket_bytes, is_remote)) {
+  for (const Bucket& bucket : plan(is_remote)) {
     protocol::Load& load = loads_.emplace_back();
     std::size_t filled = 0;
     for (const Part& part : bucket) {
       if (const auto& location = locations[part.tensor]) {
-        load.parts.push_back({part, location->memory, location->offset});
+        load.parts.push_back({part, location->memory, location->offset + part.begin});
         continue;
       }
       // The slots are staged next, in order.
@@ -42,9 +42,9 @@ std::optional<Supply::Location> Supply::locate(std::size_t tensor, Stage stage) 
   for (const Place& place : setup_.catalog.places_of(tensor)) {
     auto [known, is_new] = staged_.try_emplace(place.store);
     std::optional<std::uint32_t>& memory = known->second;
-    if (const auto handle = is_new ? obtain(place) : std::nullopt) {
-      memory = stage(*handle, false);
-      ++memories_;
+    if (const auto obtained = is_new ? obtain(place) : std::nullopt) {
+      stage(*obtained);
+      memory = memories_++;
     }
     if (memory) return Location{*memory, place.entry->offset};
   }
@@ -52,10 +52,10 @@ std::optional<Supply::Location> Supply::locate(std::size_t tensor, Stage stage) 
 }
 
 // A store that cannot be had here is left to the network, whose error says more if that fails too.
-std::optional<MemoryHandle> Supply::obtain(const Place& place) {
+std::optional<Supply::Memory> Supply::obtain(const Place& place) {
   if (const auto store = setup_.station.shelf().find(place.store->id)) {
     own_stores_.push_back(store);
-    return store->share();
+    return store;
   }
   const transport::Contact& contact = setup_.catalog.holders()[place.holder].contact;
   if (contact.zmq.empty()) fail(Code::not_found, "the checkpoint has been unregistered");
@@ -86,7 +86,7 @@ void Supply::set_up_feed(std::vector<Feed::Piece> pieces, Stage stage) {
     SharedMemory& slot = *slots_.emplace_back(station.slot(i));
     slot.reserve(sizes[i]);
     slots[i] = slot.bytes();
-    stage(slot.share(sizes[i]), true);
+    stage(Slot{slots_.back(), sizes[i]});
   }
 
   const auto has_ucx = [](const auto& peer) { return !peer.contact.ucx.empty(); };
@@ -106,6 +106,11 @@ void Supply::set_up_feed(std::vector<Feed::Piece> pieces, Stage stage) {
                   [&station] { station.announce_arrival(); }},
       std::move(pieces));
   station.relay(setup_.feed_id, feed_.get());
+}
+
+void Supply::describe(UpdateReport& report) const {
+  report.network_bytes = network_bytes_;
+  report.transport = transport_;
 }
 
 void Supply::start() {

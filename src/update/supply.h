@@ -1,11 +1,13 @@
-// Brings one update's tensors within reach of a rank's workers. Not thread-safe.
+// Brings one update's tensors within reach of a rank, in host memory. Not thread-safe.
 //
 // What lies on this host is mapped where it is. The rest streams through a Feed.
 #pragma once
 
 #include <map>
 #include <optional>
+#include <variant>
 
+#include "rollcast/parameter_server.h"
 #include "update/messages.h"
 #include "update/station.h"
 
@@ -13,9 +15,20 @@ namespace rollcast {
 
 class Supply {
  public:
-  // Has the workers map some memory, and returns its number. It is `reused` if its content changes
-  // from one bucket to another.
-  using Stage = FunctionRef<std::uint32_t(const MemoryHandle&, bool reused)>;
+  // A feed's, whose content changes from one bucket to another.
+  struct Slot {
+    std::shared_ptr<SharedMemory> memory;
+    std::size_t bytes;
+  };
+
+  // One of this rank's stores, another's on this host, or a slot.
+  using Memory = std::variant<std::shared_ptr<const Store>, MemoryHandle, Slot>;
+
+  // Is given each memory that the loads will name. They are numbered from 0 as they come.
+  using Stage = FunctionRef<void(const Memory&)>;
+
+  // Makes the buckets, once it is known which tensors must cross the network.
+  using Plan = FunctionRef<std::vector<Bucket>(FunctionRef<bool(std::size_t)> is_remote)>;
 
   // What these refer to must outlive the supply.
   struct Setup {
@@ -23,18 +36,16 @@ class Supply {
     const Catalog& catalog;
     std::span<const Receiver> receivers;
     std::uint64_t feed_id;
-    std::size_t bucket_bytes;
   };
 
   // `tensors` are indices into the catalog's manifest, in order.
-  Supply(const Setup& setup, std::span<const std::size_t> tensors, Stage stage);
+  Supply(const Setup& setup, std::span<const std::size_t> tensors, Plan plan, Stage stage);
   Supply(const Supply&) = delete;
   Supply& operator=(const Supply&) = delete;
   ~Supply();
 
   const std::vector<protocol::Load>& loads() const { return loads_; }
-  std::size_t network_bytes() const { return network_bytes_; }
-  std::string_view transport() const { return transport_; }
+  void describe(UpdateReport& report) const;
 
   // Once every rank has its supply, since they pull from each other.
   void start();
@@ -50,7 +61,7 @@ class Supply {
   };
 
   std::optional<Location> locate(std::size_t tensor, Stage stage);
-  std::optional<MemoryHandle> obtain(const Place& place);
+  std::optional<Memory> obtain(const Place& place);
   void set_up_feed(std::vector<Feed::Piece> pieces, Stage stage);
 
   Setup setup_;

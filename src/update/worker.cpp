@@ -47,8 +47,8 @@ const std::string& address_for(const std::string& key, const ZmqHandles& handles
 
 class Conversation {
  public:
-  Conversation(Channel& channel, WeightLoader& loader, const WorkerOptions& options)
-      : channel_(channel), loader_(loader), options_(options) {}
+  Conversation(Channel& channel, Device& device, WeightLoader& loader, const WorkerOptions& options)
+      : channel_(channel), device_(device), loader_(loader), options_(options) {}
 
   void run(const std::string& key, MappedStores& stores) {
     try {
@@ -59,6 +59,7 @@ class Conversation {
       channel_.send_if_possible(
           protocol::encode(protocol::Abort{error.code(), error.what(), touched_}));
       if (intake_) intake_->end_update();
+      if (slots_ && !has_server_left_) await_last_words();
       throw;
     }
     // The commit stands even if the server is no longer there to hear of it.
@@ -67,12 +68,15 @@ class Conversation {
 
  private:
   void converse(const std::string& key, MappedStores& stores) {
-    const auto offer = protocol::expect<Offer>(reply(protocol::Hello{key}));
+    const auto offer = protocol::expect<Offer>(reply(protocol::Hello{key, device_.key()}));
     protocol::check_weight_version(offer.version);
     const std::vector<Want> wants = loader_.check(offer);
     Intake& intake = intake_.emplace(stores, offer.manifest, wants, options_.writable);
 
     protocol::Message next = reply(protocol::Wants{wants});
+    while (std::holds_alternative<protocol::Allocate>(next)) {
+      next = reply(allocate(std::get<protocol::Allocate>(next)));
+    }
     for (; std::holds_alternative<protocol::Stage>(next); next = reply(protocol::Ack{})) {
       intake.stage(channel_.receive_memory(wait()), std::get<protocol::Stage>(next).reused);
     }
@@ -81,13 +85,50 @@ class Conversation {
     loader_.begin();
     begun_ = true;
 
-    for (next = reply(protocol::Ack{}); !intake.is_complete(); next = reply(protocol::Ack{})) {
-      load(intake.take(protocol::expect<protocol::Load>(std::move(next))));
-      // Before the last Ack: after it the memory may be reused, even while a slow commit runs.
-      intake.is_complete() ? intake.end_update() : intake.end_load();
+    for (next = reply(protocol::Ack{}); !intake.is_complete(); next = reply(end_load(intake))) {
+      load(intake.take(protocol::expect<protocol::Load>(std::move(next)), slots_.get()));
     }
     protocol::expect<protocol::Commit>(std::move(next));
+    slots_.reset();
     loader_.commit();
+  }
+
+  protocol::Message allocate(const protocol::Allocate& request) {
+    slots_.reset();
+    if (request.slots == 0) return protocol::Slots{};
+    try {
+      slots_ = std::make_unique<DeviceSlots>(device_, request);
+    } catch (const Error& error) {
+      return protocol::Decline{error.code(), error.what()};
+    }
+    return announce(slots_->tickets());
+  }
+
+  protocol::Message end_load(Intake& intake) {
+    // Before the last Ack: after it the memory may be reused, even while a slow commit runs.
+    intake.is_complete() ? intake.end_update() : intake.end_load();
+    const MemoryTicket* fresh = slots_ && !intake.is_complete() ? slots_->end_load() : nullptr;
+    if (fresh == nullptr) return protocol::Ack{};
+    return announce({fresh});
+  }
+
+  protocol::Slots announce(const std::vector<const MemoryTicket*>& tickets) {
+    protocol::Slots message;
+    for (const MemoryTicket* ticket : tickets) {
+      message.slots.push_back({ticket->handle, static_cast<bool>(ticket->descriptor)});
+      if (ticket->descriptor) within(kPeer, [&] { channel_.send_descriptor(ticket->descriptor); });
+    }
+    return message;
+  }
+
+  // The server says them once it has let go of our slots, which must not be freed before.
+  void await_last_words() noexcept {
+    const Wait wait(std::min<transport::Seconds>(options_.timeout, limits::kPromptReply));
+    try {
+      while (!std::holds_alternative<protocol::Abort>(protocol::decode(channel_.receive(wait)))) {
+      }
+    } catch (...) {  // NOLINT(bugprone-empty-catch): it is gone or frozen.
+    }
   }
 
   void load(const std::vector<TensorView>& tensors) {
@@ -102,6 +143,7 @@ class Conversation {
       channel_.send(protocol::encode(message), wait());
       protocol::Message next = protocol::decode(channel_.receive(wait()));
       if (!std::holds_alternative<protocol::Abort>(next)) return next;
+      has_server_left_ = true;
       channel_.drop_unsent();
       protocol::out_of_turn(next);
     });
@@ -110,9 +152,12 @@ class Conversation {
   Wait wait() const { return Wait(options_.timeout, options_.check_cancelled); }
 
   Channel& channel_;
+  Device& device_;
   WeightLoader& loader_;
   const WorkerOptions& options_;
   std::optional<Intake> intake_;
+  std::unique_ptr<DeviceSlots> slots_;
+  bool has_server_left_ = false;
   bool begun_ = false;
   bool touched_ = false;
 };
@@ -135,7 +180,7 @@ struct Worker::State {
     if (!turn) refuse_as_busy(address, options);
     const Wait wait(options.timeout, options.check_cancelled);
     channel.emplace(within(kPeer, [&] { return Channel::connect(address, wait); }));
-    Conversation(*channel, loader, options).run(key, stores);
+    Conversation(*channel, *device, loader, options).run(key, stores);
   }
 
   // A sender reports the first failure, so its retry can find the other workers still at work.
@@ -149,11 +194,14 @@ struct Worker::State {
     return turn;
   }
 
+  std::shared_ptr<Device> device;
   std::mutex updating;
   MappedStores stores;
 };
 
-Worker::Worker(const Device& device) : key_(device.key()), state_(std::make_unique<State>()) {}
+Worker::Worker(Device& device) : key_(device.key()), state_(std::make_unique<State>()) {
+  state_->device = device.shared_from_this();
+}
 
 Worker::~Worker() = default;
 

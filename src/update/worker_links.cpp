@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/text.h"
+
 namespace rollcast {
 
 using transport::Wait;
@@ -59,6 +61,27 @@ Expected WorkerLinks::answer(Link& link, const Wait& wait) {
   return protocol::expect<Expected>(std::move(reply));
 }
 
+template <typename Kind>
+bool WorkerLinks::answers_with(Link& link, const Wait& wait) {
+  while (!link.reply) receive(link, wait);
+  return std::holds_alternative<Kind>(*link.reply);
+}
+
+std::vector<MemoryTicket> WorkerLinks::tickets(Link& link, std::size_t count, const Wait& wait) {
+  std::vector<MemoryTicket> tickets;
+  auto slots = answer<protocol::Slots>(link, wait).slots;
+  for (auto& [handle, has_descriptor] : slots) {
+    MemoryTicket& ticket = tickets.emplace_back(std::move(handle));
+    if (!has_descriptor) continue;
+    about(link, wait,
+          [&](const Wait& own) { ticket.descriptor = link.channel.receive_descriptor(own); });
+  }
+  if (tickets.size() != count) {
+    fail(Code::corrupt, "a worker gave {} slots, not {}", tickets.size(), count);
+  }
+  return tickets;
+}
+
 void WorkerLinks::await_acks(const Wait& wait) {
   for (Link& link : links_) {
     if (link.is_asked || link.reply) answer<protocol::Ack>(link, wait);
@@ -77,6 +100,7 @@ void WorkerLinks::connect(const Wait& wait) {
     if (!hello.device_key.empty() && hello.device_key != link.key) {
       fail(Code::invalid_argument, "the worker of {} connected instead", quote(hello.device_key));
     }
+    link.own_key = hello.own_key;
   }
 }
 
@@ -102,17 +126,35 @@ std::vector<std::size_t> WorkerLinks::offer(const Offer& offer, const Wait& wait
   return tensors;
 }
 
-std::uint32_t WorkerLinks::stage(const MemoryHandle& handle, bool reused, const Wait& wait) {
+std::vector<std::string> WorkerLinks::worker_keys() const {
+  std::vector<std::string> keys;
+  keys.reserve(links_.size());
+  for (const Link& link : links_) keys.push_back(link.own_key);
+  return keys;
+}
+
+std::variant<std::vector<MemoryTicket>, Error> WorkerLinks::allocate(
+    std::size_t worker, const protocol::Allocate& request, const Wait& wait) {
+  Link& link = links_[worker];
+  ask(link, request, wait);
+  if (answers_with<protocol::Decline>(link, wait)) {
+    const auto [code, reason] = answer<protocol::Decline>(link, wait);
+    return Error(code, printable(reason, limits::kErrorTextBytes));
+  }
+  return tickets(link, request.slots, wait);
+}
+
+void WorkerLinks::stage(const MemoryHandle& handle, bool reused, const Wait& wait) {
   for (Link& link : links_) {
     about(link, wait, [&](const Wait& /*own*/) { link.channel.send_memory(handle); });
   }
   ask_all(protocol::Stage{reused}, wait);
-  return memories_++;
 }
 
 void WorkerLinks::pause(const Wait& wait) { ask_all(protocol::Pause{}, wait); }
 
-void WorkerLinks::load(const protocol::Load& load, const Wait& wait) {
+std::map<std::size_t, MemoryTicket> WorkerLinks::load(const protocol::Load& load,
+                                                      const Wait& wait) {
   for (Link& link : links_) {
     protocol::Load own;
     std::ranges::copy_if(load.parts, std::back_inserter(own.parts),
@@ -121,7 +163,15 @@ void WorkerLinks::load(const protocol::Load& load, const Wait& wait) {
     link.touched = true;
     ask(link, own, wait);
   }
+  std::map<std::size_t, MemoryTicket> replaced;
+  for (std::size_t worker = 0; worker < links_.size(); ++worker) {
+    Link& link = links_[worker];
+    if ((link.is_asked || link.reply) && answers_with<protocol::Slots>(link, wait)) {
+      replaced[worker] = std::move(tickets(link, 1, wait)[0]);
+    }
+  }
   await_acks(wait);
+  return replaced;
 }
 
 void WorkerLinks::commit(const Wait& wait) {

@@ -1,9 +1,11 @@
 // A rank's conversations with its workers, all in step, for one update. Not thread-safe.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <vector>
 
+#include "device/sharing.h"
 #include "transport/channel.h"
 #include "update/messages.h"
 
@@ -22,11 +24,22 @@ class WorkerLinks {
   std::vector<std::size_t> offer(const Offer& offer, const transport::Wait& wait);
   std::size_t most_bytes_wanted() const { return most_bytes_wanted_; }
 
-  // Returns the memory's number.
-  std::uint32_t stage(const MemoryHandle& handle, bool reused, const transport::Wait& wait);
+  // The devices that the workers turned out to be on.
+  std::vector<std::string> worker_keys() const;
+  bool wants(std::size_t worker, std::size_t tensor) const { return links_[worker].wanted[tensor]; }
+
+  void stage(const MemoryHandle& handle, bool reused, const transport::Wait& wait);
+
+  // The worker's slots, or why it has none.
+  std::variant<std::vector<MemoryTicket>, Error> allocate(std::size_t worker,
+                                                          const protocol::Allocate& request,
+                                                          const transport::Wait& wait);
 
   void pause(const transport::Wait& wait);
-  void load(const protocol::Load& load, const transport::Wait& wait);
+
+  // Returns a new slot from each worker that has replaced the one of this load.
+  std::map<std::size_t, MemoryTicket> load(const protocol::Load& load, const transport::Wait& wait);
+
   void commit(const transport::Wait& wait);
 
   // Throws if a worker has failed or gone. Call it in every wait, whatever that is for.
@@ -41,6 +54,7 @@ class WorkerLinks {
   struct Link {
     std::string key;
     transport::Channel channel;
+    std::string own_key;
     std::vector<bool> wanted;
     std::optional<protocol::Message> reply;
     bool is_asked = true;  // A Hello comes first.
@@ -54,12 +68,14 @@ class WorkerLinks {
   void receive(Link& link, const transport::Wait& wait);
   template <typename Expected>
   Expected answer(Link& link, const transport::Wait& wait);
+  std::vector<MemoryTicket> tickets(Link& link, std::size_t count, const transport::Wait& wait);
+  template <typename Kind>
+  bool answers_with(Link& link, const transport::Wait& wait);
   void ask_all(const protocol::Message& message, const transport::Wait& wait);
   void await_acks(const transport::Wait& wait);
 
   std::vector<Link> links_;
   const Link* awaited_ = nullptr;
-  std::uint32_t memories_ = 0;
   std::size_t most_bytes_wanted_ = 0;
 };
 

@@ -8,17 +8,18 @@ if(NOT ROLLCAST_FUZZ)
 endif()
 
 set(src ${PROJECT_SOURCE_DIR}/src)
-file(GLOB parsers ${src}/base/*.cpp)
+file(GLOB_RECURSE parsers ${src}/base/*.cpp ${src}/device/*.cpp)
 foreach(name IN ITEMS
     checkpoint/manifest checkpoint/names checkpoint/safetensors checkpoint/slicing
-    checkpoint/torch_names device/registry device/cpu/cpu_device push/invitation transport/contact
-    transport/group/frames update/catalog update/intake update/mapped_stores update/messages
+    checkpoint/torch_names push/invitation transport/contact
+    transport/group/frames update/assembly update/catalog update/device_slots update/intake
+    update/mapped_stores update/messages
     update/metas update/plan update/private_view update/roster)
   list(APPEND parsers ${src}/${name}.cpp)
 endforeach()
 add_library(parsers OBJECT ${parsers} driver.cpp)
 target_include_directories(parsers PUBLIC ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(parsers PUBLIC rollcast_internal utf8proc)
+target_link_libraries(parsers PUBLIC rollcast_internal utf8proc ${CMAKE_DL_LIBS})
 
 foreach(name IN LISTS fuzzers)
   add_executable(fuzz_${name} ${name}.cpp)

@@ -22,7 +22,7 @@ void carry_out(const protocol::Load& load) {
   memory.reserve(256);
   Intake intake(stores, model(), {{0, Slice::whole({3})}, {1, {{4, 2}, {2, 3}}}}, false);
   intake.stage(memory.share(256), true);
-  for (const TensorView& tensor : intake.take(load)) {
+  for (const TensorView& tensor : intake.take(load, nullptr)) {
     require(tensor.bytes.size() == byte_size(tensor.dtype, tensor.shape));
     require(std::ranges::count(tensor.bytes, std::byte{0}) == std::ssize(tensor.bytes));
   }
@@ -43,9 +43,10 @@ std::vector<Bytes> seeds() {
       tagged(5, as_bytes(Order{"v", true, 1, {}, {{{"key", 0}}}}.serialize())),
       tagged(6, as_bytes({"RCGP\1\0\2\0\0\0\0\0\0\0\0", 15}))};
   for (const Message& message : std::vector<Message>{
-           Hello{"key"}, Offer{"v", true, model()}, Wants{{{1, {{4, 2}, {1, 3}}}}}, Stage{true},
-           Pause{}, Load{{{{0, 0, 3}, 0, 0}, {{1, 0, 64}, 0, 64}, {{1, 64, 32}, 0, 128}}}, Commit{},
-           Ack{}, Abort{Code::timeout, "late", true}}) {
+           Hello{"key", "own"}, Offer{"v", true, model()}, Wants{{{1, {{4, 2}, {1, 3}}}}},
+           Stage{true}, Pause{},
+           Load{{{{0, 0, 3}, 0, 0}, {{1, 0, 64}, 0, 64}, {{1, 64, 32}, 0, 128}}}, Commit{}, Ack{},
+           Abort{Code::timeout, "late", true}, Allocate{2, 64, 1}, Slots{{{Bytes(3), true}}}}) {
     all.push_back(tagged(0, encode(message)));
   }
   return all;

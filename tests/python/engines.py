@@ -26,12 +26,12 @@ def same(module, weights):
 class Engine(http.server.ThreadingHTTPServer):
     """Like the real ones, it is always busy, so it cannot flush unless it is paused."""
 
-    def __init__(self, kind, workers=1, first_device=0):
+    def __init__(self, kind, workers=1, first_device=0, device="cpu"):
         super().__init__(("127.0.0.1", 0), Handler)
         self.kind, self.url = kind, f"http://127.0.0.1:{self.server_port}"
-        self.modules = [make_module(0) for _ in range(workers)]
+        self.modules = [make_module(0).to(device) for _ in range(workers)]
         self.workers = [
-            rollcast.ModuleWorker(module, f"cpu:{first_device + i}")
+            rollcast.ModuleWorker(module, f"{device}:{first_device + i}")
             for i, module in enumerate(self.modules)
         ]
         self.calls, self.paused, self.version, self.api_key = [], False, "default", None

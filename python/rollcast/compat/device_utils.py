@@ -1,8 +1,7 @@
 """This host's devices and address."""
 
-import torch
-
 from rollcast import _core
+from rollcast._devices import current, default_kind, module_of
 
 
 def get_ip() -> str:
@@ -15,19 +14,19 @@ def get_ip() -> str:
 
 def npu_generate_uuid() -> str:
     """The key of this process's Ascend device, without its prefix. Raises where there is none."""
-    return _core.device_key("npu").removeprefix("NPU-")
+    return _core.device_key(current("npu")).removeprefix("NPU-")
 
 
 class DeviceManager:
     """The kind of device that weights are loaded on."""
 
     def __init__(self) -> None:
-        self.device_type = "cpu"
-        self.device_module = torch.cpu
+        self.device_type = default_kind()
+        self.device_module = module_of(self.device_type)
 
     @property
     def backend(self) -> str:
-        return "gloo"
+        return {"cpu": "gloo", "cuda": "nccl", "xpu": "xccl", "npu": "hccl"}[self.device_type]
 
     @property
     def transfer_engine_protocol(self) -> str:

@@ -8,9 +8,28 @@
 #include "base/copy.h"
 #include "base/descriptor.h"
 #include "base/fail.h"
+#include "base/free_memory.h"
 
 namespace rollcast {
 namespace {
+
+class CpuStream final : public Stream {
+ public:
+  void copy(Direction /*direction*/, std::span<const Transfer> transfers) override {
+    std::vector<Copy> copies;
+    copies.reserve(transfers.size());
+    for (const auto& [to, from] : transfers) copies.push_back({to, from});
+    copy_in_parallel(copies);
+  }
+
+  void wait() override {}
+};
+
+utsname this_host() {
+  utsname host{};
+  if (::uname(&host) != 0) fail_errno("cannot read the host's name");
+  return host;
+}
 
 class CpuDevice final : public Device {
  public:
@@ -18,11 +37,15 @@ class CpuDevice final : public Device {
 
   DeviceKind kind() const override { return DeviceKind::cpu; }
 
+  int index() const override { return local_rank_; }
+
   std::string key() const override {
-    utsname host{};
-    if (::uname(&host) != 0) fail_errno("cannot read the host's name");
-    return fmt::format("CPU-{}-{}", host.nodename, local_rank_);
+    return fmt::format("CPU-{}-{}", this_host().nodename, local_rank_);
   }
+
+  std::string model() const override { return this_host().machine; }
+
+  std::size_t free_bytes() override { return free_memory_bytes(); }
 
   Buffer allocate(std::size_t bytes) override {
     auto mapping =
@@ -32,12 +55,7 @@ class CpuDevice final : public Device {
     return {start, [mapping](std::byte*) mutable { mapping.reset(); }};
   }
 
-  void upload(std::span<const Upload> uploads) override {
-    std::vector<Copy> copies;
-    copies.reserve(uploads.size());
-    for (const auto& [to, from] : uploads) copies.push_back({to, from});
-    copy_in_parallel(copies);
-  }
+  std::unique_ptr<Stream> new_stream() override { return std::make_unique<CpuStream>(); }
 
  private:
   int local_rank_;

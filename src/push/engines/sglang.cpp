@@ -80,7 +80,10 @@ std::shared_ptr<RemoteEngine> as_sglang(HttpClient http, const Patience& patienc
   const std::int64_t replicas = info.get("enable_dp_attention", false) ? 1 : size("dp_size");
   const auto workers =
       std::min<std::int64_t>(size("tp_size") * size("pp_size") * replicas, INT_MAX);
-  return std::make_shared<SglangEngine>(std::move(http), EngineFacts{static_cast<int>(workers), ""},
+  const EngineFacts facts{static_cast<int>(workers), "",
+                          static_cast<int>(info.bounded("base_gpu_id", 0, 1024, 0)),
+                          static_cast<int>(info.bounded("gpu_id_step", 1, 1024, 1))};
+  return std::make_shared<SglangEngine>(std::move(http), facts,
                                         is_old ? "/get_model_info" : "/model_info");
 }
 

@@ -56,7 +56,7 @@ class Updater::Loader final : public WeightLoader {
   std::unique_ptr<Engine::Pause> pause_;
 };
 
-Updater::Updater(Engine& engine, LiveWeights& weights, const Device& device,
+Updater::Updater(Engine& engine, LiveWeights& weights, Device& device,
                  std::chrono::duration<double> timeout)
     : engine_(engine), weights_(weights), worker_(device), timeout_(timeout) {}
 

@@ -11,7 +11,7 @@ namespace rollcast::serve {
 
 class Updater {
  public:
-  Updater(Engine& engine, LiveWeights& weights, const Device& device,
+  Updater(Engine& engine, LiveWeights& weights, Device& device,
           std::chrono::duration<double> timeout);
 
   const std::string& device_key() const { return worker_.key(); }

@@ -4,6 +4,8 @@
 
 #include <ucp/api/ucp.h>
 
+#include "base/shared_library.h"
+
 namespace rollcast::transport {
 
 // clang-format off
@@ -17,9 +19,9 @@ namespace rollcast::transport {
 // clang-format on
 
 struct UcxLibrary {
-#define ROLLCAST_DECLARE(name) decltype(&::name) name;  // NOLINT(bugprone-macro-parentheses)
-  ROLLCAST_UCX_FUNCTIONS(ROLLCAST_DECLARE)
-#undef ROLLCAST_DECLARE
+  UcxLibrary();
+
+  ROLLCAST_UCX_FUNCTIONS(ROLLCAST_DECLARE_FUNCTION)
 };
 
 // Throws if UCX is not installed. Thread-safe.

@@ -1,10 +1,9 @@
 #include <unistd.h>
 
 #include <array>
-#include <numeric>
 
 #include "expect_error.h"
-#include "rollcast/device.h"
+#include "tested_device.h"
 
 namespace rollcast {
 namespace {
@@ -17,23 +16,25 @@ TEST(Registry, ACpuKeyNamesTheHostAndTheLocalRank) {
 }
 
 TEST(Registry, SaysWhyADeviceCannotBeOpened) {
-  EXPECT_THAT([] { open_device("cuda:1"); }, Fails(Code::unsupported, "cuda"));
   EXPECT_THAT([] { open_device("tpu"); }, Fails(Code::invalid_argument, "unknown device 'tpu'"));
   for (const char* name : {"cpu:", "cpu:-1", "cpu:1x", "cpu:99999999999"}) {
     EXPECT_THAT([&] { open_device(name); }, Fails(Code::invalid_argument, "local rank"));
   }
 }
 
-TEST(CpuDevice, UploadsEveryByteAndNoMore) {
-  const auto device = open_device("cpu");
-  std::vector<std::uint32_t> words(1'500'001);
-  std::iota(words.begin(), words.end(), 1U);
-  const auto bytes = std::as_bytes(std::span(words));
-  const Buffer buffer = device->allocate(bytes.size() + 2);
-  device->upload(std::array{Upload{buffer.get() + 1, bytes}});
-  EXPECT_TRUE(std::equal(bytes.begin(), bytes.end(), buffer.get() + 1));
-  EXPECT_EQ(buffer.get()[0], std::byte{0});
-  EXPECT_EQ(buffer.get()[bytes.size() + 1], std::byte{0});
+TEST(Registry, AnAbsentDriverIsNamedAndTheCpuIsTheDefault) {
+  for (const DeviceSurvey& survey : survey_devices()) {
+    SKIP_UNLESS(survey.kind == DeviceKind::cpu ||
+                survey.problem.find("installed") != std::string::npos);
+    if (survey.kind == DeviceKind::cpu) continue;
+    const std::string name = std::string(name_of(survey.kind)) + ":1";
+    EXPECT_THAT([&] { open_device(name); },
+                Fails(Code::unsupported, name + "': " + survey.problem));
+  }
+  EXPECT_EQ(open_device("auto:3")->key(), open_device("cpu:3")->key());
+  const ScopedVariable chosen("ROLLCAST_DEVICE", "tpu");
+  EXPECT_THAT([] { open_device("auto"); },
+              Fails(Code::invalid_argument, "ROLLCAST_DEVICE: unknown"));
 }
 
 }  // namespace

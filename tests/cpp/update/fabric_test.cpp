@@ -8,13 +8,12 @@ namespace {
 using testing::AllOf;
 using testing::Contains;
 using testing::Each;
-using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::Not;
 
 class EveryFabric : public testing::TestWithParam<Fabric> {
  protected:
-  static bool is_networked() { return GetParam().name != "shared_memory"; }
+  static bool is_networked() { return GetParam().is_networked(); }
 
   Weights first{1, layered_model()};
   Weights second{2, layered_model()};
@@ -32,25 +31,30 @@ TEST_P(EveryFabric, EveryRankGetsEveryShareOfTheNamedCheckpoint) {
     EXPECT_EQ(ranks.who_has(*weights), "yyyyy");
   }
   EXPECT_EQ(ranks.report.network_bytes > 0, is_networked());
-  EXPECT_EQ(ranks.report.transport, is_networked() ? GetParam().name.substr(0, 3) : "");
+  const std::vector<std::string> events = {"check ",     "begin",      "load embed",
+                                           "load empty", "load h.1.a", "load h.2.a",
+                                           "load h.3.a", "load h.4.a", "commit"};
+  const bool is_broadcast = ranks.report.delivery == "broadcast";
+  if (!is_broadcast) {
+    EXPECT_EQ(ranks.report.transport, is_networked() ? GetParam().name.substr(0, 3) : "");
+  }
   for (const TestEngine& engine : ranks.engines) {
-    EXPECT_THAT(engine.events,
-                ElementsAre("check ", "begin", "load embed", "load empty", "load h.1.a",
-                            "load h.2.a", "load h.3.a", "load h.4.a", "commit"));
+    EXPECT_THAT(engine.events, testing::UnorderedElementsAreArray(events));
+    EXPECT_TRUE(is_broadcast || engine.events == events);
   }
 }
 
 TEST_P(EveryFabric, OnlyChosenRanksAreUpdatedAndTheRestServe) {
-  Ranks ranks(GetParam(), "abc");
+  Ranks ranks(GetParam(), "abcc");
   ranks.register_shares("first", first);
   EXPECT_THAT(ranks.update("first", {.ranks = {2, 0}}), Each("ok"));
-  EXPECT_EQ(ranks.who_has(first), "yny");
+  EXPECT_EQ(ranks.who_has(first), "ynyn");
   EXPECT_THAT(ranks.engines[1].events, testing::IsEmpty());
-  EXPECT_THAT(ranks.update("first", {.ranks = {3}}), Each(HasSubstr("not all in a world of 3")));
+  EXPECT_THAT(ranks.update("first", {.ranks = {4}}), Each(HasSubstr("not all in a world of 4")));
 }
 
 TEST_P(EveryFabric, AFailureInAnyBucketFailsAllRanksBeforeAnyCommit) {
-  Ranks ranks(GetParam(), "abc");
+  Ranks ranks(GetParam(), "abcc");
   ranks.register_shares("first", first);
   for (const std::string event : {"check ", "begin", "load embed", "load empty", "load h.1.a",
                                   "load h.2.a", "load h.3.a", "load h.4.a", "commit"}) {
@@ -65,22 +69,24 @@ TEST_P(EveryFabric, AFailureInAnyBucketFailsAllRanksBeforeAnyCommit) {
     if (event == "commit") continue;
     for (const TestEngine& engine : ranks.engines)
       EXPECT_THAT(engine.events, Not(Contains("commit")));
-    EXPECT_TRUE(!early || ranks.who_has(Weights(0, layered_model())) == "yyy");
+    EXPECT_TRUE(!early || ranks.who_has(Weights(0, layered_model())) == "yyyy");
   }
   ranks.engines[1].on_event = nullptr;
   EXPECT_THAT(ranks.update("first"), Each("ok"));
-  EXPECT_EQ(ranks.who_has(first), "yyy");
+  EXPECT_EQ(ranks.who_has(first), "yyyy");
 }
 
 // Keeps every other tensor, and scribbles over the rest.
 struct Hoarder : WeightLoader {
   void load(std::span<const TensorView> tensors) override {
     for (const TensorView& tensor : tensors) {
-      seen[tensor.name].assign(tensor.bytes.begin(), tensor.bytes.end());
+      seen[tensor.name] = bytes_of(tensor);
+      const std::vector<std::byte> zeros(tensor.bytes.size());
       if (keeps && seen.size() % 2 == 0) {
         kept.push_back(tensor);
-      } else if (!tensor.bytes.empty()) {
-        std::memset(const_cast<std::byte*>(tensor.bytes.data()), 0, tensor.bytes.size());
+      } else {
+        (tensor.device ? tensor.device->shared_from_this() : open_device("cpu"))
+            ->copy(Direction::to_device, {{{const_cast<std::byte*>(tensor.bytes.data()), zeros}}});
       }
     }
   }
@@ -98,9 +104,7 @@ TEST_P(EveryFabric, ALoaderMayKeepItsInputsOrWriteIntoThem) {
   for (std::size_t i = 0; i < loaders.size(); ++i) {
     const Weights& weights = i % 2 == 0 ? first : second;
     ranks.servers[0].register_checkpoint("step", weights.views, {.pooled = true});
-    const auto request = [&](const ZmqHandles& handles, const std::stop_token&) {
-      ranks.engines[1].worker.update(handles, loaders[i], {.writable = true});
-    };
+    const auto request = ranks.request(1, loaders[i], {.writable = true});
     EXPECT_THAT(ranks.all([&](std::size_t rank) {
       ranks.servers[rank].update("step", request, {.ranks = {1}, .bucket_bytes = kBucketBytes});
     }),
@@ -112,7 +116,7 @@ TEST_P(EveryFabric, ALoaderMayKeepItsInputsOrWriteIntoThem) {
   }
   ASSERT_EQ(loaders[2].kept.size(), 6);
   for (const TensorView& tensor : loaders[2].kept) {
-    EXPECT_TRUE(std::ranges::equal(tensor.bytes, first.bytes[tensor.name])) << tensor.name;
+    EXPECT_TRUE(bytes_of(tensor) == first.bytes[tensor.name]) << tensor.name;
   }
 }
 
@@ -128,6 +132,7 @@ TEST_P(EveryFabric, BuffersDoNotGrowWithALargeTensor) {
     const std::size_t end = std::stoul(line.substr(line.find('-') + 1), nullptr, 16);
     EXPECT_LE(end - std::stoul(line, nullptr, 16), kBucketBytes);
   }
+  if (is_on_accelerator()) return;
   EXPECT_EQ(slots, is_networked() ? 2 * 2 * 3 : 0);  // Ranks, their mappings and workers', slots.
 }
 

@@ -142,12 +142,12 @@ TEST_F(Jobs, ARankStuckInItsOwnCallbackCannotHangTheOthers) {
 }
 
 TEST_F(Jobs, OneRankFeedsSeveralWorkersInStep) {
-  ParameterServer server(*open_device("cpu"));
+  ParameterServer server(*tested_device());
   server.register_checkpoint("first", first.views);
   std::deque<TestEngine> engines;
   std::vector<std::string> keys;
-  for (const char* device : {"cpu:0", "cpu:1", "cpu:2"}) {
-    keys.push_back(engines.emplace_back(layered_model(), device).worker.key());
+  for (const int rank : {0, 1, 2}) {
+    keys.push_back(engines.emplace_back(layered_model(), tested_device(rank)).worker.key());
   }
   const auto request = [&](const ZmqHandles& handles, const std::stop_token& stop) {
     std::deque<std::jthread> workers;

@@ -70,7 +70,7 @@ class Kills : public testing::TestWithParam<Fabric> {
     port = std::stoi(actors[0].answers.receive());
     for (int i = 0; Actor& actor : actors) {
       actor.role = [this, i](const Actor& self) {
-        return i <= kLast ? as_rank(self, i) : as_worker(self);
+        return i <= kLast ? as_rank(self, i) : as_worker(self, i - 2);
       };
       actor.start();
       ++i;
@@ -81,7 +81,9 @@ class Kills : public testing::TestWithParam<Fabric> {
   int as_rank(const Actor& self, int rank) {
     Job job = GetParam().job_on(std::to_string(rank));
     std::tie(job.rank, job.world_size, job.master_port) = std::tuple(rank, 3, port);
-    ParameterServer server(*open_device("cpu"), job);
+    // NCCL lets ranks share a GPU only if it takes them for different hosts.
+    const ScopedVariable host("NCCL_HOSTID", std::to_string(rank));
+    ParameterServer server(*tested_device(rank), job);
     for (const std::size_t seed : {1U, 2U}) {
       server.register_checkpoint(
           std::to_string(seed),
@@ -100,20 +102,22 @@ class Kills : public testing::TestWithParam<Fabric> {
         if (std::exchange(loaded, progress.bytes_done) != progress.bytes_done) ++buckets;
         if (name_of(progress.phase) == step || std::to_string(buckets) == step) std::raise(signal);
       };
-      self.answers.send(outcome_of([&] {
+      const std::string outcome = outcome_of([&] {
         server.update(name, request,
                       {.version = name,
                        .ranks = {1, 2},
                        .bucket_bytes = kBucketBytes,
                        .timeout = 20s,
                        .on_progress = on_progress});
-      }));
+      });
+      self.answers.send(simulator::take_violations().empty() ? outcome
+                                                             : "a driver's rule is broken");
     }
   }
 
   // Answers which version it would serve: "0", "1", "2", "refuses", or "corrupt".
-  int as_worker(const Actor& self) const {
-    TestEngine engine(layered_model());
+  int as_worker(const Actor& self, int rank) const {
+    TestEngine engine(layered_model(), tested_device(rank));
     bool refuses = false;
     for (;;) {
       const std::string address = self.addresses.receive();
@@ -131,6 +135,8 @@ class Kills : public testing::TestWithParam<Fabric> {
           std::ranges::find_if(versions, [&](auto& v) { return engine.live.same_as(v); });
       const std::string name =
           held != versions.end() ? std::to_string(held - versions.begin()) : "corrupt";
+      // A worker does not wait for ever for a frozen server to let go of its slots.
+      if (signal == SIGKILL && !simulator::take_violations().empty()) return 1;
       self.answers.send(refuses ? "refuses" : name);
     }
   }

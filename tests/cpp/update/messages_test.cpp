@@ -14,7 +14,7 @@ Manifest two_tensors() {
 }
 
 std::vector<Message> one_of_each() {
-  return {Hello{"CPU-host-0"},
+  return {Hello{"", "CPU-host-0"},
           Offer{"v1", true, two_tensors()},
           Wants{{{1, {{4, 2}, {1, 3}}}}},
           Stage{true},
@@ -22,7 +22,10 @@ std::vector<Message> one_of_each() {
           Load{{{{1, 0, 48}, 2, 64}}},
           Commit{},
           Ack{},
-          Abort{Code::timeout, "late", true}};
+          Abort{Code::timeout, "late", true},
+          Allocate{2, 1 << 20, 77},
+          Slots{{{Bytes(64), true}, {{}, false}}},
+          Decline{Code::out_of_memory, "full"}};
 }
 
 TEST(Manifest, DescribesSlicesAtAlignedOffsetsAndSurvivesTheWire) {

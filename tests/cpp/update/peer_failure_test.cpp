@@ -32,7 +32,7 @@ class Post {
   ZmqHandles receive() const {
     std::array<char, 200> address{};
     ::recv(in_.get(), address.data(), address.size() - 1, 0);
-    return {{open_device("cpu")->key(), address.data()}};
+    return {{tested_device()->key(), address.data()}};
   }
 
  private:
@@ -57,7 +57,7 @@ class PeerFailure : public Updates {
   // A server that sends itself `signal` in `phase`, or after the update if it never gets there.
   std::function<int()> server_process(Phase phase, int signal) {
     return [this, phase, signal] {
-      ParameterServer own(*open_device("cpu"));
+      ParameterServer own(*tested_device());
       own.register_checkpoint("first", first.views);
       const auto on_progress = [&](const Progress& progress) {
         if (progress.phase == phase) std::raise(signal);
@@ -122,6 +122,7 @@ TEST_F(PeerFailure, AWorkerOutlivesItsServerAndKnowsWhetherItIsMixed) {
 }
 
 TEST_F(PeerFailure, AWorkerUnmapsWhenTheStoresOwnerDies) {
+  SKIP_UNLESS(!is_on_accelerator());
   Process owner(server_process(Phase::read, SIGSTOP));
   receiving()();
   EXPECT_EQ(mapped_stores(), 1);

@@ -15,18 +15,32 @@ struct Fabric {
   std::string name;
   Transport transport = Transport::zmq;
   std::string token;
+  std::vector<simulator::Injection> faults;  // Of the devices' doubles, once the engines are there.
+
+  bool is_networked() const { return !name.starts_with("shared_memory"); }
 
   Job job_on(const std::string& host) const {
-    return {.token = token, .transport = transport, .host_id = name == "shared_memory" ? "" : host};
+    return {.token = token, .transport = transport, .host_id = is_networked() ? host : ""};
   }
 
   friend void PrintTo(const Fabric& fabric, std::ostream* out) { *out << fabric.name; }
 };
 
 inline auto every_fabric() {
-  return testing::Values(Fabric{"shared_memory"}, Fabric{"zmq"},
-                         Fabric{"zmq_with_token", Transport::zmq, "a secret"},
-                         Fabric{"ucx", Transport::ucx_tcp});
+  using simulator::Fault;
+  std::vector<Fabric> all = {{"shared_memory"}, {"zmq"}};
+  const auto add_with = [&](const std::string& name, simulator::Injection fault) {
+    all.push_back({name, Transport::zmq, "", {fault}});
+  };
+  if (is_on_double()) {
+    add_with("shared_memory_with_ipc_refused", {Fault::open});
+    add_with("zmq_with_ipc_refused_on_one", {Fault::share, 1});
+    add_with("zmq_without_a_collective", {Fault::join});
+  } else if (!is_on_accelerator()) {
+    all.push_back({"zmq_with_token", Transport::zmq, "a secret"});
+    all.push_back({"ucx", Transport::ucx_tcp});
+  }
+  return testing::ValuesIn(all);
 }
 
 // "ok", or the error's text.
@@ -50,11 +64,20 @@ class Ranks {
       job.master_host = master;
       const std::string address = job.rank > 0 ? servers[0].master_address() : ":0";
       job.master_port = std::stoi(address.substr(address.rfind(':') + 1));
-      const std::string device = "cpu:" + std::to_string(job.rank);
-      servers.emplace_back(*open_device(device), job);
+      const auto device = tested_device(job.rank);
+      servers.emplace_back(*device, job);
       engines.emplace_back(layered_model(), device);
       jobs.push_back(job);
     }
+    for (const auto& fault : fabric.faults) simulator::inject(fault);
+  }
+
+  // Where ranks have to share a device, their keys do not tell them apart.
+  UpdateRequest request(std::size_t rank, WeightLoader& loader, const WorkerOptions& options = {}) {
+    return [&loader, this, rank, options](const ZmqHandles& handles, const std::stop_token&) {
+      engines[rank].worker.update(is_on_hardware() ? ZmqHandles{handles[rank]} : handles, loader,
+                                  options);
+    };
   }
 
   // Each rank takes every n-th tensor.
@@ -85,10 +108,12 @@ class Ranks {
   // `what` is a name or metas.
   template <typename What>
   std::vector<std::string> update(const What& what, UpdateOptions options = {}) {
-    options.bucket_bytes = kBucketBytes;
+    options.bucket_bytes = bucket_bytes;
+    ways.assign(servers.size(), "");
     for (TestEngine& engine : engines) engine.events.clear();
     return all([&](std::size_t rank) {
-      UpdateReport own = servers[rank].update(what, engines[rank].request(), options);
+      UpdateReport own = servers[rank].update(what, request(rank, engines[rank]), options);
+      ways[rank] = own.delivery + std::to_string(own.stages);
       if (rank == 0) report = std::move(own);
     });
   }
@@ -109,7 +134,9 @@ class Ranks {
   std::vector<Job> jobs;
   std::deque<TestEngine> engines;
   std::deque<ParameterServer> servers;
-  UpdateReport report;  // Rank 0's last.
+  UpdateReport report;            // Rank 0's last.
+  std::vector<std::string> ways;  // Each rank's last delivery and stages: "direct2".
+  std::size_t bucket_bytes = kBucketBytes;
 };
 
 }  // namespace rollcast

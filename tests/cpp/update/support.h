@@ -10,6 +10,7 @@
 #include "expect_error.h"
 #include "rollcast/parameter_server.h"
 #include "rollcast/resident_weights.h"
+#include "tested_device.h"
 
 namespace rollcast {
 
@@ -58,10 +59,16 @@ struct Weights {
 
 class TestEngine : public ResidentWeights {
  public:
-  explicit TestEngine(const Shapes& shapes = three_tensors(), const std::string& device = "cpu")
-      : ResidentWeights(open_device(device)), live(0, shapes), worker(*open_device(device)) {
-    for (const TensorView& view : live.views)
-      add(view.name, view.dtype, view.shape, live.bytes[view.name].data());
+  explicit TestEngine(const Shapes& shapes = three_tensors(),
+                      const std::shared_ptr<Device>& on = tested_device())
+      : ResidentWeights(on), device(on), live(0, shapes), worker(*on) {
+    for (const TensorView& view : live.views) {
+      std::byte* memory = live.bytes[view.name].data();
+      if (device->kind() != DeviceKind::cpu) {
+        memory = (on_device_[view.name] = device->allocate(view.bytes.size())).get();
+      }
+      add(view.name, view.dtype, view.shape, memory);
+    }
   }
 
   std::vector<Want> check(const Offer& offer) override {
@@ -72,6 +79,14 @@ class TestEngine : public ResidentWeights {
   void load(std::span<const TensorView> tensors) override {
     note("load " + tensors.front().name);
     ResidentWeights::load(tensors);
+    if (on_device_.empty()) return;
+    std::vector<Transfer> downloads;
+    for (const TensorView& tensor : tensors) {
+      if (tensor.device != nullptr) bytes_on_device += tensor.bytes.size();
+      downloads.push_back(
+          {live.bytes[tensor.name].data(), {on_device_[tensor.name].get(), tensor.bytes.size()}});
+    }
+    device->copy(Direction::to_host, downloads);
   }
   void commit() override { note("commit"); }
   void abort(bool touched) noexcept override {
@@ -85,7 +100,9 @@ class TestEngine : public ResidentWeights {
     };
   }
 
-  Weights live;
+  std::shared_ptr<Device> device;
+  Weights live;                     // On an accelerator, a copy of what was loaded there.
+  std::size_t bytes_on_device = 0;  // That were on it already when they came.
   Worker worker;
   std::vector<std::string> events;
   std::function<void(const std::string&)> on_event;
@@ -95,7 +112,14 @@ class TestEngine : public ResidentWeights {
     events.push_back(event);
     if (on_event) on_event(event);
   }
+
+  std::map<std::string, Buffer> on_device_;
 };
+
+inline std::vector<std::byte> bytes_of(const TensorView& tensor) {
+  if (tensor.device != nullptr) return downloaded(*tensor.device, tensor.bytes);
+  return {tensor.bytes.begin(), tensor.bytes.end()};
+}
 
 // By workers, whose mappings are the private ones.
 inline std::size_t mapped_stores() {
@@ -121,7 +145,7 @@ class Updates : public testing::Test {
   }
 
   Weights first{1};
-  ParameterServer server{*open_device("cpu")};
+  ParameterServer server{*tested_device()};
   TestEngine engine;
 };
 

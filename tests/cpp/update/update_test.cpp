@@ -106,12 +106,13 @@ TEST_F(Updates, AWorkerGetsOnlyTheSlicesThatItWants) {
 }
 
 TEST_F(Updates, AnUnknownKeyFailsAtOnceAndListsBothSides) {
-  ParameterServer elsewhere(*open_device("cpu:3"));
+  const auto other = is_on_hardware() ? open_device("cpu") : tested_device(3);
+  ParameterServer elsewhere(*other);
   elsewhere.register_checkpoint("first", first.views);
   EXPECT_THAT([&] { elsewhere.update("first", engine.request()); },
               Fails(Code::invalid_argument, "'" + engine.worker.key() +
                                                 "', and the parameter server has addresses for '" +
-                                                open_device("cpu:3")->key()));
+                                                other->key()));
 }
 
 TEST_F(Updates, AWorkerConnectsOnlyToALiveLocalAddress) {
@@ -198,7 +199,7 @@ TEST_F(Updates, ARetryWaitsForAWorkerThatHasNotYetHeardOfTheFailure) {
 
 // An engine that waits for its other workers does not pass the refusal on, so the worker must.
 TEST_F(Updates, ABusyWorkerTellsTheServerItself) {
-  ParameterServer other(*open_device("cpu"));
+  ParameterServer other(*tested_device());
   other.register_checkpoint("first", first.views);
   const auto keeping_quiet = [&](const ZmqHandles& handles, const std::stop_token&) {
     EXPECT_ANY_THROW(engine.worker.update(handles, engine, {.timeout = 50ms}));
@@ -229,6 +230,7 @@ TEST_F(Updates, ABusyWorkerTellsEvenAServerThatIsLate) {
 }
 
 TEST_F(Updates, AMappingIsKeptUntilItsStoreIsFreed) {
+  SKIP_UNLESS(!is_on_accelerator());
   ASSERT_EQ(mapped_stores(), 0);
   server.update("first", engine.request());
   server.update("first", engine.request());
@@ -263,7 +265,7 @@ TEST_F(Updates, ThePoolIsReusedButNeverUnderAReader) {
     server.update("step", engine.request());
     server.unregister_checkpoint("step");
     EXPECT_EQ(engine.live.bytes, Weights(seed).bytes);
-    EXPECT_EQ(mapped_stores(), 1);
+    EXPECT_EQ(mapped_stores(), is_on_accelerator() ? 0 : 1);
   }
   pooled(5);
   engine.on_event = [&](const std::string& event) {
@@ -274,14 +276,15 @@ TEST_F(Updates, ThePoolIsReusedButNeverUnderAReader) {
   server.update("step", engine.request(), {.bucket_bytes = 1});
   EXPECT_EQ(engine.live.bytes, Weights(5).bytes);
   server.unregister_checkpoint("step");
-  server.release_memory();
+  server.release();
   EXPECT_TRUE(eventually([] { return mapped_stores() == 0; }));
 }
 
 TEST_F(Updates, TiedTensorsNeedOneNameAndMustAgreeUnderBoth) {
-  ResidentWeights tied(open_device("cpu"));
-  std::array<std::byte, 3> memory{};
-  for (const char* name : {"embed", "head"}) tied.add(name, DType::u8, {3}, memory.data());
+  ResidentWeights tied(engine.device);
+  const Buffer memory = engine.device->allocate(3);
+  const auto held = [&] { return downloaded(*engine.device, {memory.get(), 3}); };
+  for (const char* name : {"embed", "head"}) tied.add(name, DType::u8, {3}, memory.get());
   const auto offering = [&](const std::map<std::string, int>& seeds) {
     server.unregister_checkpoint("first");
     server.register_checkpoint(
@@ -292,9 +295,9 @@ TEST_F(Updates, TiedTensorsNeedOneNameAndMustAgreeUnderBoth) {
     return updating([&](const ZmqHandles& at, const auto&) { engine.worker.update(at, tied); });
   };
   offering({{"head", 1}})();
-  EXPECT_THAT(memory, testing::ElementsAreArray(Weights(1).bytes["a"]));
+  EXPECT_EQ(held(), Weights(1).bytes["a"]);
   offering({{"embed", 2}, {"head", 2}})();
-  EXPECT_THAT(memory, testing::ElementsAreArray(Weights(2).bytes["a"]));
+  EXPECT_EQ(held(), Weights(2).bytes["a"]);
   EXPECT_THAT(offering({{"embed", 2}, {"head", 3}}),
               Fails(Code::shape_mismatch, "ties 'head' to 'embed'"));
 }

@@ -49,7 +49,7 @@ ze_result_t give(const std::vector<Item>& items, std::uint32_t* count, Item* out
   if constexpr (requires { out->stype; }) {
     if (out->stype != items.at(0).stype) return ZE_RESULT_ERROR_INVALID_ARGUMENT;
   }
-  std::copy_n(items.begin(), *count, out);
+  for (std::uint32_t i = 0; i < *count; ++i) out[i] = items[i];
   return ZE_RESULT_SUCCESS;
 }
 

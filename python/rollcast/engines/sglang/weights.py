@@ -11,7 +11,6 @@ import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import torch
 from sglang.srt.distributed import communication_op, get_tp_group
 from sglang.srt.model_executor.model_runner_components import weight_updater
 from sglang.srt.plugins.hook_registry import HookRegistry, HookType
@@ -122,7 +121,6 @@ class _ModelLoader(Loader):
             succeeded, message = runner.weight_updater.load_weights_from_distributed(weights)
             if not succeeded:
                 raise OperationError(message)
-        torch.get_device_module(self._runners[0].device).synchronize()
 
     def commit(self) -> None:
         self._open()

@@ -48,7 +48,6 @@ class Reload(Loader):
         for drafter, _ in self._targets[1:]:
             with _shared_layers_closed(drafter, self._model):
                 drafter.load_weights(iter(weights))
-        torch.get_device_module(self._device).synchronize()
 
     def commit(self) -> None:
         if not self._is_open:

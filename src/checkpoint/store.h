@@ -1,4 +1,5 @@
-// Tensors in host memory that other processes can map. Immutable once made, and thread-safe.
+// Registered tensors, in host memory that other processes can map or on a device. Immutable once
+// made, and thread-safe.
 #pragma once
 
 #include <cstdint>
@@ -9,20 +10,27 @@
 #include "base/function_ref.h"
 #include "base/shared_memory.h"
 #include "checkpoint/digest.h"
+#include "rollcast/device.h"
 #include "rollcast/manifest.h"
 
 namespace rollcast {
 
-class HostStore {
+class Store {
  public:
-  HostStore(std::shared_ptr<const SharedMemory> memory, Manifest manifest);
+  Store(std::shared_ptr<const SharedMemory> memory, Manifest manifest);
+  Store(std::shared_ptr<Device> device, Buffer buffer, Manifest manifest);
 
   // Names this content, though the memory may hold another later. It fits a JSON number.
   std::uint64_t id() const { return id_; }
 
   const Manifest& manifest() const { return manifest_; }
-  std::span<const std::byte> bytes() const { return memory_->bytes().first(size()); }
-  MemoryHandle share() const { return memory_->share(size()); }
+
+  // Null unless it lies on that device.
+  const std::byte* on(const Device& device) const;
+
+  // On the host. A store that is on a device is copied there when one of these is first called.
+  std::span<const std::byte> bytes() const { return host().bytes().first(size()); }
+  MemoryHandle share() const { return host().share(size()); }
 
   // One for each piece of each tensor, in order. They are worked out on first use, since an update
   // within one process's reach needs none. `check_cancelled` is called meanwhile.
@@ -30,14 +38,18 @@ class HostStore {
 
  private:
   std::size_t size() const { return manifest_.store_bytes(); }
+  const SharedMemory& host() const;
 
-  std::shared_ptr<const SharedMemory> memory_;
+  std::shared_ptr<Device> device_;
+  Buffer buffer_;
   Manifest manifest_;
   std::uint64_t id_;
+  mutable std::mutex downloading_;
+  mutable std::shared_ptr<const SharedMemory> memory_;
   mutable std::mutex digesting_;
   mutable std::vector<Digest> digests_;
 };
 
-using Stores = std::vector<std::shared_ptr<const HostStore>>;
+using Stores = std::vector<std::shared_ptr<const Store>>;
 
 }  // namespace rollcast

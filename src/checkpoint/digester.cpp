@@ -1,0 +1,53 @@
+#include "checkpoint/digester.h"
+
+#include <algorithm>
+
+#include "base/parallel.h"
+#include "rollcast/error.h"
+
+namespace rollcast {
+namespace {
+
+constexpr std::size_t kScratchPieces = 32;
+constexpr std::size_t kScratchBytes = kScratchPieces * limits::kPieceBytes;
+
+}  // namespace
+
+void cut_into_pieces(std::span<const std::byte> tensor, Pieces& pieces) {
+  for (std::size_t at = 0; at < tensor.size(); at += limits::kPieceBytes) {
+    pieces.push_back(tensor.subspan(at, std::min(limits::kPieceBytes, tensor.size() - at)));
+  }
+}
+
+Digester::Digester(Device* device) {
+  if (device == nullptr) return;
+  scratch_ = open_device("cpu")->allocate(kScratchBytes);
+  stream_ = device->new_stream();
+  try {
+    pin_ = device->pin({scratch_.get(), kScratchBytes}, true);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is only slower.
+  }
+}
+
+std::vector<Digest> Digester::digests_of(std::span<const std::span<const std::byte>> pieces) {
+  std::vector<Digest> digests(pieces.size());
+  if (!stream_) {
+    parallel_for(pieces.size(), [&](std::size_t i) { digests[i] = digest_of(pieces[i]); });
+    return digests;
+  }
+  for (std::size_t first = 0; first < pieces.size(); first += kScratchPieces) {
+    std::vector<Transfer> some;
+    for (const auto piece :
+         pieces.subspan(first, std::min(kScratchPieces, pieces.size() - first))) {
+      some.push_back({scratch_.get() + some.size() * limits::kPieceBytes, piece});
+    }
+    stream_->copy(Direction::to_host, some);
+    stream_->wait();
+    parallel_for(some.size(), [&](std::size_t i) {
+      digests[first + i] = digest_of({some[i].to, some[i].from.size()});
+    });
+  }
+  return digests;
+}
+
+}  // namespace rollcast

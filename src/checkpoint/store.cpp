@@ -1,0 +1,57 @@
+#include "checkpoint/store.h"
+
+#include <algorithm>
+
+#include "base/random.h"
+#include "checkpoint/digester.h"
+
+namespace rollcast {
+
+Store::Store(std::shared_ptr<const SharedMemory> memory, Manifest manifest)
+    : Store(nullptr, nullptr, std::move(manifest)) {
+  memory_ = std::move(memory);
+}
+
+Store::Store(std::shared_ptr<Device> device, Buffer buffer, Manifest manifest)
+    : device_(std::move(device)),
+      buffer_(std::move(buffer)),
+      manifest_(std::move(manifest)),
+      id_(fresh_random() >> 12) {}
+
+const std::byte* Store::on(const Device& device) const {
+  return device_ && device_->key() == device.key() ? buffer_.get() : nullptr;
+}
+
+const SharedMemory& Store::host() const {
+  const std::scoped_lock lock(downloading_);
+  if (!memory_) {
+    auto copy = std::make_shared<SharedMemory>("rollcast-store");
+    copy->reserve(size());
+    device_->copy(Direction::to_host, {{{copy->bytes().data(), {buffer_.get(), size()}}}});
+    memory_ = std::move(copy);
+  }
+  return *memory_;
+}
+
+const std::vector<Digest>& Store::digests(FunctionRef<void()> check_cancelled) const {
+  constexpr std::size_t kPiecesPerCheck = 512;
+  const std::scoped_lock lock(digesting_);
+  if (!digests_.empty()) return digests_;
+  const std::byte* start = device_ ? buffer_.get() : bytes().data();
+  Pieces pieces;
+  for (const ManifestEntry& entry : manifest_.entries()) {
+    cut_into_pieces({start + entry.offset, entry.bytes()}, pieces);
+  }
+  Digester digester(device_.get());
+  std::vector<Digest> digests;
+  while (digests.size() < pieces.size()) {
+    check_cancelled();
+    const std::size_t count = std::min(kPiecesPerCheck, pieces.size() - digests.size());
+    const auto some = digester.digests_of(std::span(pieces).subspan(digests.size(), count));
+    digests.insert(digests.end(), some.begin(), some.end());
+  }
+  digests_ = std::move(digests);
+  return digests_;
+}
+
+}  // namespace rollcast

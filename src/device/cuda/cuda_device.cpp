@@ -1,0 +1,145 @@
+// An NVIDIA GPU, through the driver alone: no CUDA runtime is needed, or can clash with torch's.
+#include <array>
+#include <optional>
+
+#include "base/fail.h"
+#include "device/cuda/cuda_sharing.h"
+#include "device/cuda/nccl_collective.h"
+#include "device/kind.h"
+
+namespace rollcast::cuda {
+namespace {
+
+class CudaStream final : public Stream {
+ public:
+  explicit CudaStream(std::shared_ptr<Context> context) : stream_(std::move(context)) {}
+
+  void copy(Direction direction, std::span<const Transfer> transfers) override {
+    const Current current(stream_.context());
+    for (const auto& [to, from] : transfers) {
+      if (!from.empty()) check(start(direction, to, from.data(), from.size()), "copy");
+    }
+  }
+
+  void wait() override {
+    const Current current(stream_.context());
+    check(driver().cuStreamSynchronize(stream_.get()), "finish a copy");
+  }
+
+ private:
+  CUresult start(Direction direction, std::byte* to, const std::byte* from, std::size_t bytes) {
+    if (direction == Direction::to_device) {
+      return driver().cuMemcpyHtoDAsync_v2(address_of(to), from, bytes, stream_.get());
+    }
+    if (direction == Direction::to_host) {
+      return driver().cuMemcpyDtoHAsync_v2(to, address_of(from), bytes, stream_.get());
+    }
+    return driver().cuMemcpyDtoDAsync_v2(address_of(to), address_of(from), bytes, stream_.get());
+  }
+
+  OwnedStream stream_;
+};
+
+std::string key_of(CUdevice device) {
+  CUuuid uuid{};
+  try {
+    // Unlike its first version, this tells the slices of a MIG device apart.
+    check(driver().cuDeviceGetUuid_v2(&uuid, device), "identify it");
+  } catch (const Error& error) {
+    throw Error(Code::invalid_argument, error.what());
+  }
+  return gpu_key(std::as_bytes(std::span(uuid.bytes)));
+}
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(int index, CUdevice device)
+      : index_(index), key_(key_of(device)), context_(std::make_shared<Context>(device)) {}
+
+  DeviceKind kind() const override { return DeviceKind::cuda; }
+  int index() const override { return index_; }
+  std::string key() const override { return key_; }
+
+  std::string model() const override {
+    std::array<char, 256> name{};
+    check(driver().cuDeviceGetName(name.data(), name.size() - 1, context_->device()), "name it");
+    return name.data();
+  }
+
+  std::size_t free_bytes() override {
+    const Current current(*context_);
+    std::size_t free = 0;
+    std::size_t total = 0;
+    check(driver().cuMemGetInfo_v2(&free, &total), "tell its free memory");
+    return free;
+  }
+
+  Buffer allocate(std::size_t bytes) override {
+    const Current current(*context_);
+    CUdeviceptr address = 0;
+    check(driver().cuMemAlloc_v2(&address, std::max<std::size_t>(bytes, 1)),
+          fmt::format("allocate {} bytes", bytes));
+    return {pointer_to(address), [context = context_](std::byte* memory) {
+              const Current freeing(*context, std::nothrow);
+              driver().cuMemFree_v2(address_of(memory));
+            }};
+  }
+
+  std::unique_ptr<Stream> new_stream() override { return std::make_unique<CudaStream>(context_); }
+
+  // Drivers differ in the flags that they report for pinned memory, so unpinning asks for none.
+  Pin pin(std::span<const std::byte> host, bool writable) override {
+    if (host.empty()) return {};
+    const Current current(*context_);
+    void* start = const_cast<std::byte*>(host.data());
+    const unsigned access = writable ? 0U : unsigned{CU_MEMHOSTREGISTER_READ_ONLY};
+    const CUresult result =
+        driver().cuMemHostRegister_v2(start, host.size(), CU_MEMHOSTREGISTER_PORTABLE | access);
+    if (result == CUDA_ERROR_NOT_SUPPORTED) return {};
+    check(result, fmt::format("pin {} bytes", host.size()));
+    return {start, [context = context_](void* pinned) {
+              const Current unpinning(*context, std::nothrow);
+              driver().cuMemHostUnregister(pinned);
+            }};
+  }
+
+  MemorySharing* sharing() override { return &sharing_; }
+
+  Collective* collective() override {
+    const std::scoped_lock lock(mutex_);
+    return collective_ ? &*collective_ : &collective_.emplace(context_);
+  }
+
+ private:
+  int index_;
+  std::string key_;
+  std::shared_ptr<Context> context_;
+  CudaSharing sharing_{context_};
+  std::mutex mutex_;
+  std::optional<NcclCollective> collective_;
+};
+
+}  // namespace
+}  // namespace rollcast::cuda
+
+namespace rollcast {
+
+int count_cuda_devices() {
+  using namespace cuda;
+  const CUresult started = driver().cuInit(0);
+  if (started == CUDA_ERROR_NO_DEVICE) return 0;
+  check(started, started == CUDA_ERROR_NOT_INITIALIZED
+                     ? "start (a process that was forked after its parent used CUDA never can)"
+                     : "start");
+  int count = 0;
+  check(driver().cuDeviceGetCount(&count), "count its devices");
+  return count;
+}
+
+std::shared_ptr<Device> open_cuda_device(int index) {
+  CUdevice device = 0;
+  cuda::check(cuda::driver().cuDeviceGet(&device, index), "open it");
+  return std::make_shared<cuda::CudaDevice>(index, device);
+}
+
+}  // namespace rollcast

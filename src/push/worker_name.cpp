@@ -1,0 +1,34 @@
+#include "push/worker_name.h"
+
+#include "base/limits.h"
+
+namespace rollcast {
+
+std::string WorkerName::key_here(std::string_view device_kind) const {
+  // A key is taken at its word, since the device may be hidden from this process.
+  if (device.find('-') != std::string::npos) return device;
+  return open_device(device.empty() ? fmt::format("{}:{}", device_kind, local_rank) : device)
+      ->key();
+}
+
+std::vector<WorkerName> name_workers(const Endpoint& endpoint, const EngineFacts& facts,
+                                     int hosts) {
+  const int count = endpoint.workers.value_or(facts.workers);
+  if (count < 1 || count % hosts != 0 || std::cmp_greater(count / hosts, limits::kWorkersPerRank)) {
+    fail(Code::invalid_argument, "{} cannot have {} workers on {} host{}", endpoint.url, count,
+         hosts, hosts == 1 ? "" : "s");
+  }
+  if (!endpoint.devices.empty() && std::cmp_not_equal(endpoint.devices.size(), count)) {
+    fail(Code::invalid_argument, "{} has {} workers, and devices are given for {}", endpoint.url,
+         count, endpoint.devices.size());
+  }
+  std::vector<WorkerName> workers(static_cast<std::size_t>(count));
+  for (int rank = 0; WorkerName& worker : workers) {
+    worker = {count == 1 ? facts.device_key : "",
+              facts.first_device + rank++ % (count / hosts) * facts.device_step};
+  }
+  for (std::size_t i = 0; i < endpoint.devices.size(); ++i) workers[i].device = endpoint.devices[i];
+  return workers;
+}
+
+}  // namespace rollcast

@@ -1,0 +1,44 @@
+#!/usr/bin/env bash
+# Tests and times Rollcast on this machine's NVIDIA GPUs. It uses no network but loopback.
+#
+#   ./run [cpp] [kills] [python] [bench]      by default all of them
+#
+# `python`, and the benchmark's rows for torch, need Python 3.12 with torch and pytest.
+set -uo pipefail
+cd "$(dirname "$0")" || exit
+export PATH="$PWD/bin:$PATH" PYTHONPATH="$PWD/python${PYTHONPATH:+:$PYTHONPATH}"
+export LD_LIBRARY_PATH="$PWD/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+export ROLLCAST_TEST_DEVICE=cuda NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1
+
+# Where NCCL is installed at all, it has mostly come with torch.
+nccl=$(python3 -c 'import nvidia.nccl as n; print(*n.__path__)' 2>/dev/null) &&
+  LD_LIBRARY_PATH="$LD_LIBRARY_PATH:$nccl/lib"
+
+has_python() { python3 -c 'import pytest, rollcast, torch' 2>/dev/null; }
+
+run_part() {
+  case $1 in
+    # Ranks are threads here, and NCCL refuses those that share a GPU.
+    cpp) ROLLCAST_COLLECTIVE=0 rollcast_tests --gtest_brief=1 \
+      --gtest_filter='EveryDevice.*:Updates.*:EveryFabric*:Pipeline.*' ;;
+    # On their own, since a process that has used CUDA cannot fork one that does.
+    kills) rollcast_tests --gtest_brief=1 --gtest_filter='Kills*/zmq' ;;
+    python) if has_python; then python3 -m pytest -q -ra --rootdir=. -c /dev/null tests; else echo "Skipped."; fi ;;
+    bench) if has_python; then python3 benchmarks/on_device.py; else
+      bench_updates on-device --device=cuda --layers=30 --width=4096 --rounds=5; fi ;;
+    *) echo "run: unknown part '$1'" >&2 && false ;;
+  esac
+}
+
+rollcast devices
+if ! rollcast devices | grep '^cuda:0 ' >/dev/null; then
+  echo "run: there is no CUDA device to run on" >&2
+  exit 1
+fi
+[ $# -gt 0 ] || set -- cpp kills python bench
+failed=()
+for part in "$@"; do
+  printf '\n== %s\n' "$part"
+  run_part "$part" || failed+=("$part")
+done
+[ ${#failed[@]} -eq 0 ] || { echo "Failed: ${failed[*]}" >&2 && exit 1; }
