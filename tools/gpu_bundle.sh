@@ -14,7 +14,7 @@ export ROLLCAST_TEST_DEVICE=cuda NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1
 nccl=$(python3 -c 'import nvidia.nccl as n; print(*n.__path__)' 2>/dev/null) &&
   LD_LIBRARY_PATH="$LD_LIBRARY_PATH:$nccl/lib"
 
-has_python() { python3 -c 'import pytest, rollcast, torch' 2>/dev/null; }
+has_python() { python3 -c 'import pytest, rollcast, torch; assert torch.cuda.is_available()'; }
 
 run_part() {
   case $1 in
@@ -23,7 +23,7 @@ run_part() {
       --gtest_filter='EveryDevice.*:Updates.*:EveryFabric*:Pipeline.*' ;;
     # On their own, since a process that has used CUDA cannot fork one that does.
     kills) rollcast_tests --gtest_brief=1 --gtest_filter='Kills*/zmq' ;;
-    python) if has_python; then python3 -m pytest -q -ra --rootdir=. -c /dev/null tests; else echo "Skipped."; fi ;;
+    python) has_python && python3 -m pytest -q -rfE --rootdir=. -c /dev/null tests ;;
     bench) if has_python; then python3 benchmarks/on_device.py; else
       bench_updates on-device --device=cuda --layers=30 --width=4096 --rounds=5; fi ;;
     *) echo "run: unknown part '$1'" >&2 && false ;;
@@ -35,7 +35,10 @@ if ! rollcast devices | grep '^cuda:0 ' >/dev/null; then
   echo "run: there is no CUDA device to run on" >&2
   exit 1
 fi
-[ $# -gt 0 ] || set -- cpp kills python bench
+if [ $# -eq 0 ]; then
+  set -- cpp kills python bench
+  has_python || { echo "Left out, since they need torch's NCCL or torch: kills, python" && set -- cpp bench; }
+fi
 failed=()
 for part in "$@"; do
   printf '\n== %s\n' "$part"

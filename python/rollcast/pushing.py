@@ -77,14 +77,14 @@ class Pusher:
         token: str | None = None,
         api_key: str | None = None,
         workers: int | None = None,
-        device: str = "auto",
+        device: object = "auto",
         devices: PerEngine | None = None,
     ) -> None:
         key = os.environ.get("SGLANG_ADMIN_API_KEY", "") if api_key is None else api_key
         self._native: _core.Pusher | None
         urls = _strings(url, "the URL")
         lists = _for_each(urls, daemons, "daemons"), _for_each(urls, devices, "devices")
-        own = current(device) if device.isalpha() else device
+        own = current(str(device)) if str(device).isalpha() else str(device)
         self._native = _core.Pusher(list(zip(urls, *lists, strict=True)), key, workers, own, token)
 
     def push(

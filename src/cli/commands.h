@@ -17,7 +17,7 @@ void add_update(CLI::App& program);
 
 // `name` is a device, or a kind of which the rank takes its own.
 inline std::shared_ptr<Device> open_device_of(const Job& job, const std::string& name) {
-  const bool is_one = name.find_first_of(":-") != std::string::npos;
+  const bool is_one = name.find(':') != std::string::npos || is_accelerator_key(name);
   return open_device(is_one ? name : name + ":" + std::to_string(job.local_rank));
 }
 

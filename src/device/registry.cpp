@@ -77,8 +77,12 @@ std::shared_ptr<Device> open_by_key(std::string_view key) {
   for (const Entry& entry : kRegistry) {
     const int count = key.starts_with(entry.key_prefix) ? count_or_zero(entry) : 0;
     for (int index = 0; index < count; ++index) {
-      auto device = open_at(entry, index);
-      if (seen.emplace_back(device->key()) == key) return device;
+      try {
+        auto device = open_at(entry, index);
+        if (seen.emplace_back(device->key()) == key) return device;
+      } catch (const Error& error) {
+        seen.emplace_back(error.what());
+      }
     }
   }
   fail(Code::not_found, "this process does not see the device {}; it sees {}", quote(key),

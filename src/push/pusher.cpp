@@ -131,6 +131,12 @@ struct Pusher::State {
     return report;
   }
 
+  std::unique_lock<std::mutex> take_turn() {
+    std::unique_lock turn(pushing, std::try_to_lock);
+    if (!turn) fail(Code::unavailable, "another push is under way; wait until it has ended");
+    return turn;
+  }
+
   std::mutex pushing;
   std::vector<Site> sites;
   std::size_t ranks = 1;
@@ -144,7 +150,7 @@ Pusher::Pusher(std::vector<Endpoint> engines, const std::string& device, Job net
 Pusher::~Pusher() = default;
 
 void Pusher::release() {
-  const std::scoped_lock lock(state_->pushing);
+  const auto turn = state_->take_turn();
   state_->crew.dismiss();
 }
 
@@ -155,8 +161,7 @@ PushReport Pusher::push(const WeightSource& weights, const PushOptions& options)
                        .timeout = options.timeout,
                        .on_progress = options.on_progress};
   check_options(update);
-  const std::unique_lock lock(state_->pushing, std::try_to_lock);
-  if (!lock) fail(Code::unavailable, "another push is under way; wait until it has ended");
+  const auto turn = state_->take_turn();
   try {
     return state_->push(weights, std::move(update));
   } catch (const UpdateError& error) {

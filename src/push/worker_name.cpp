@@ -6,7 +6,7 @@ namespace rollcast {
 
 std::string WorkerName::key_here(std::string_view device_kind) const {
   // A key is taken at its word, since the device may be hidden from this process.
-  if (device.find('-') != std::string::npos) return device;
+  if (is_accelerator_key(device) || device.starts_with("CPU-")) return device;
   return open_device(device.empty() ? fmt::format("{}:{}", device_kind, local_rank) : device)
       ->key();
 }

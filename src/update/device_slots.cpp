@@ -28,6 +28,11 @@ std::span<const std::byte> DeviceSlots::bytes_of(const protocol::PlacedPart& pla
   return {slots_[placed.memory]->memory.buffer.get() + placed.offset, placed.part.bytes};
 }
 
+bool DeviceSlots::should_give_copies() {
+  gives_copies_ |= retired_.size() >= limits::kDeviceSlots;
+  return gives_copies_ || device_.free_bytes() < request_.bytes + request_.bytes / 16;
+}
+
 std::shared_ptr<const void> DeviceSlots::lend(std::size_t slot) {
   lent_ = slot;
   return slots_[slot];
@@ -40,7 +45,6 @@ const MemoryTicket* DeviceSlots::end_load() {
   auto fresh = within("the loader keeps tensors of a bucket, and another is needed",
                       [&] { return fresh_slot(); });
   retired_.push_back(std::exchange(slot, std::move(fresh)));
-  gives_copies_ |= retired_.size() >= limits::kDeviceSlots;
   return &slot->memory.ticket;
 }
 

@@ -63,6 +63,7 @@ std::shared_ptr<const void> Intake::lend(std::uint32_t memory, std::span<const s
 
 std::vector<TensorView> Intake::take(const protocol::Load& load, DeviceSlots* slots) {
   Device* device = slots ? &slots->device() : nullptr;
+  const bool gives_copies = slots != nullptr && slots->should_give_copies();
   std::vector<TensorView> tensors;
   for (const protocol::PlacedPart& placed : load.parts) {
     const auto [tensor, begin, size] = placed.part;
@@ -74,7 +75,7 @@ std::vector<TensorView> Intake::take(const protocol::Load& load, DeviceSlots* sl
     const ManifestEntry& entry = manifest_.entries()[tensor];
     const auto bytes = slots ? slots->bytes_of(placed) : bytes_of(placed);
     TensorView whole{entry.name, entry.dtype, entry.slice.extents, bytes, nullptr, device};
-    if (size < entry.bytes() || (slots && slots->should_give_copies())) {
+    if (size < entry.bytes() || gives_copies) {
       if (!assembly_) assembly_.emplace(tensor, entry.bytes(), device);
       if (!assembly_->append(bytes)) continue;
       assembly_->put_into(whole);

@@ -28,16 +28,22 @@ void check_wants(const Manifest& manifest, std::span<const Want> wants) {
   }
 }
 
-std::size_t choose_bucket_bytes(const Manifest& manifest, std::size_t limit) {
-  std::size_t largest = 64 * limits::kMiB;
-  std::string_view layer;
-  std::size_t layer_bytes = 0;
-  for (const ManifestEntry& entry : manifest.entries()) {
-    const bool goes_on = std::exchange(layer, layer_of(entry.name)) == layer_of(entry.name);
-    layer_bytes = (goes_on ? layer_bytes : 0) + entry.bytes();
-    if (goes_on) largest = std::max(largest, layer_bytes);
+std::size_t largest_layer(const Manifest& manifest, std::size_t limit) {
+  const auto& entries = manifest.entries();
+  std::size_t largest = 0;
+  for (std::size_t first = 0, end = 0; first < entries.size(); first = end) {
+    const std::string_view layer = layer_of(entries[first].name);
+    std::size_t bytes = 0;
+    for (; end < entries.size() && layer_of(entries[end].name) == layer; ++end) {
+      bytes += entries[end].bytes();
+    }
+    if (end - first > 1 && bytes <= limit) largest = std::max(largest, bytes);
   }
-  return std::min(largest, limit);
+  return largest;
+}
+
+std::size_t choose_bucket_bytes(const Manifest& manifest, std::size_t limit) {
+  return std::min(std::max(largest_layer(manifest), 64 * limits::kMiB), limit);
 }
 
 std::vector<Bucket> plan_buckets(const Manifest& manifest, std::span<const std::size_t> tensors,

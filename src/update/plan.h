@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <vector>
 
@@ -23,6 +24,9 @@ using Bucket = std::vector<Part>;
 
 // Throws unless every want lies within what the manifest holds.
 void check_wants(const Manifest& manifest, std::span<const Want> wants);
+
+// Of the layers that have several tensors, and at most `limit` bytes.
+std::size_t largest_layer(const Manifest& manifest, std::size_t limit = SIZE_MAX);
 
 // The size of the largest layer, within bounds: at least enough to keep a link busy, at most
 // `limit`.

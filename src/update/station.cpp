@@ -1,5 +1,6 @@
 #include "update/station.h"
 
+#include "base/text.h"
 #include "transport/zmq/zmq_port.h"
 
 namespace rollcast {
@@ -91,11 +92,17 @@ PieceLookup Station::find(const transport::PieceKey& key) {
     return feed_->find(key);
   }
   const auto store = shelf_.find(key.source);
-  if (!store || key.offset > store->bytes().size() ||
-      key.bytes > store->bytes().size() - key.offset) {
+  std::span<const std::byte> bytes;
+  try {
+    if (store) bytes = store->bytes();
+  } catch (const Error& error) {
+    warn_once(fmt::format("cannot serve what is kept on the device: {}", error.what()));
     return {PieceLookup::State::never};
   }
-  return {PieceLookup::State::here, {store->bytes().subspan(key.offset, key.bytes), store}};
+  if (!store || key.offset > bytes.size() || key.bytes > bytes.size() - key.offset) {
+    return {PieceLookup::State::never};
+  }
+  return {PieceLookup::State::here, {bytes.subspan(key.offset, key.bytes), store}};
 }
 
 }  // namespace rollcast

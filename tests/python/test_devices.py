@@ -1,4 +1,4 @@
-"""Accelerators as other processes see them, on the drivers' doubles. tests/hardware has real ones."""
+"""Accelerators as other processes see them, on doubles. tests/hardware has real ones."""
 
 import json
 import os
@@ -64,7 +64,7 @@ def test_npu_generate_uuid_is_the_key_without_its_prefix(processes):
 def test_a_push_is_told_where_workers_are_by_name_or_by_key():
     weights = make_module(1).state_dict()
     with Engine("vllm", workers=2, first_device=4) as engine:
-        with pytest.raises(rollcast.Error, match="this worker's device is 'CPU-.*-[45]'"):
+        with pytest.raises(rollcast.Error, match=r"this worker's device is 'CPU-.*-[45]'"):
             rollcast.push(weights, engine.url)
         with pytest.raises(ValueError, match="has 2 workers, and devices are given for 1"):
             rollcast.push(weights, engine.url, devices="cpu:4")

@@ -5,6 +5,7 @@
 
 #include "base/fail.h"
 #include "base/limits.h"
+#include "base/resident_thread.h"
 #include "base/text.h"
 #include "device/cuda/nccl_abi.h"
 
@@ -45,11 +46,22 @@ class NcclCommunicator final : public Communicator {
 
   // ncclCommDestroy would wait for the other ranks.
   ~NcclCommunicator() override {
-    const Current current(stream_.context(), std::nothrow);
-    if (communicator_ != nullptr) nccl().ncclCommAbort(communicator_);
+    thread_.run([&] {
+      const Current current(stream_.context(), std::nothrow);
+      if (communicator_ != nullptr) nccl().ncclCommAbort(communicator_);
+    });
   }
 
   void join(const Membership& membership, const std::stop_token& stop) {
+    thread_.run([&] { join_here(membership, stop); });
+  }
+
+  void broadcast(std::span<const Broadcast> broadcasts, const std::stop_token& stop) override {
+    thread_.run([&] { broadcast_here(broadcasts, stop); });
+  }
+
+ private:
+  void join_here(const Membership& membership, const std::stop_token& stop) {
     ncclUniqueId id{};
     if (membership.id.size() != sizeof id) fail(Code::corrupt, "that is not an id of NCCL's");
     std::memcpy(&id, membership.id.data(), sizeof id);
@@ -65,7 +77,7 @@ class NcclCommunicator final : public Communicator {
     await("join", stop);
   }
 
-  void broadcast(std::span<const Broadcast> broadcasts, const std::stop_token& stop) override {
+  void broadcast_here(std::span<const Broadcast> broadcasts, const std::stop_token& stop) {
     const Current current(stream_.context());
     check_nccl(nccl().ncclGroupStart(), "broadcast");
     ncclResult_t queued = ncclSuccess;
@@ -80,7 +92,6 @@ class NcclCommunicator final : public Communicator {
     await("broadcast", stop);
   }
 
- private:
   // First the communicator finishes launching, and only then does the stream have the work.
   void await(std::string_view action, const std::stop_token& stop) {
     for (;; std::this_thread::sleep_for(std::chrono::microseconds(50))) {
@@ -96,6 +107,8 @@ class NcclCommunicator final : public Communicator {
 
   OwnedStream stream_;
   ncclComm_t communicator_ = nullptr;
+  // Older releases keep a non-blocking call's state in the storage of the thread that made it.
+  ResidentThread thread_;
 };
 
 }  // namespace

@@ -32,8 +32,8 @@ Buffer allocate(const Gpu& gpu, std::size_t bytes, Audience audience) {
   void* address = nullptr;
   check(ze().zeMemAllocDevice(context.handle, &wanted, size, kAlignment, gpu.device, &address),
         action);
-  Buffer buffer(static_cast<std::byte*>(address), [context, is_shared](std::byte* memory) {
-    if (!is_shared || !free_when_idle(context.handle, memory))
+  Buffer buffer(static_cast<std::byte*>(address), [context](std::byte* memory) {
+    if (!free_when_idle(context.handle, memory))
       ze().zeMemFree(context.handle, memory);
   });
   // The driver finds the pages only on first use, which is too late to learn that there are none.

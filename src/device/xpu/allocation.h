@@ -8,9 +8,10 @@ namespace rollcast::xpu {
 
 enum class Audience : std::uint8_t {
   only_us,
-  others,  // It can be exported, and freeing it waits for the kernels that use it.
+  others,  // It can be exported.
 };
 
+// Freeing it waits for the kernels that use it.
 Buffer allocate(const Gpu& gpu, std::size_t bytes, Audience audience);
 
 }  // namespace rollcast::xpu

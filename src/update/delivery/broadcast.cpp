@@ -117,6 +117,7 @@ void BroadcastDelivery::describe(UpdateReport& report) const {
 void BroadcastDelivery::launch(std::size_t bucket, const transport::Wait& wait) {
   uploader_->await(bucket, wait);
   council_.hear({});
+  quay_->circle.token += 2;  // So ranks that have not made the same broadcasts will join anew.
   under_way_.emplace([held = quay_, catalog = catalog_,
                       turn = turns_[bucket]](const std::stop_token& stop) mutable {
     const std::shared_ptr<Quay> quay = std::move(held);  // So that it is let go of on this thread.

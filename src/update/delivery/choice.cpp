@@ -66,13 +66,16 @@ class Chooser {
     for (const Bytes& said : council_.hear(bid().serialize())) {
       budget_ = std::min<std::size_t>(budget_, bids_.emplace_back(Bid::parse(said)).budget);
     }
-    std::unique_ptr<Delivery> delivery = can_all_broadcast() ? try_broadcast() : nullptr;
-    if (!delivery && lanes_) delivery = try_direct();
-    if (delivery) return delivery;
+    if (auto delivery = can_all_broadcast() ? try_broadcast() : nullptr) return delivery;
+    std::optional<Schedule> direct = lanes_ ? open_for_direct() : std::nullopt;
+    const auto relays = relays_for(direct ? direct->buffer_bytes : 0);
+    if (direct) {
+      return std::make_unique<DirectDelivery>(setup_, std::move(*direct), std::move(*lanes_), relays);
+    }
     if (lanes_) lanes_->open(0, 0, setup_.wait());
     warn_once(fmt::format("weights will reach the engine through host memory, which is slower: {}",
                           obstacle_.what()));
-    return deliver_from_host(setup_, tensors_);
+    return deliver_from_host(setup_, tensors_, relays);
   }
 
  private:
@@ -141,7 +144,7 @@ class Chooser {
   std::optional<std::size_t> bucket_bytes(std::span<const std::size_t> tensors,
                                           std::size_t buffers) const {
     return fit_buckets(
-        device_bucket_sizes(manifest_, tensors, bids_[0].bucket_bytes, setup_.roster.bucket_limit),
+        device_bucket_sizes(manifest_, tensors, bids_[0].bucket_bytes, setup_.roster.bucket_limit, budget_),
         buffers, budget_);
   }
 
@@ -176,21 +179,30 @@ class Chooser {
     return nullptr;
   }
 
-  std::unique_ptr<Delivery> try_direct() {
+  // A relay holds three of its own buckets, and frees none until all have paused. So a rank whose
+  // first bucket is larger than that would wait for it in vain.
+  std::span<const Receiver> relays_for(std::uint64_t bucket_bytes) const {
+    WireWriter out;
+    out.put(bucket_bytes);
+    const std::vector<Bytes> all = council_.hear(out.take());
+    const std::span receivers(setup_.roster.receivers);
+    const bool are_alike = std::cmp_equal(std::ranges::count(all, all[0]), receivers.size());
+    return are_alike ? receivers : receivers.subspan(static_cast<std::size_t>(me_), 1);
+  }
+
+  std::optional<Schedule> open_for_direct() {
     for (std::size_t slots = limits::kDeviceSlots; slots > 0; --slots) {
       const auto bytes = bucket_bytes(tensors_, slots);
       if (!bytes) continue;
       Schedule schedule = schedule_direct(manifest_, tensors_, *bytes);
       const auto failure = lanes_->open(std::clamp<std::size_t>(schedule.cargoes.size(), 1, slots),
                                         schedule.buffer_bytes, setup_.wait());
-      if (!failure) {
-        return std::make_unique<DirectDelivery>(setup_, std::move(schedule), std::move(*lanes_));
-      }
+      if (!failure) return schedule;
       if (failure->code() == Code::out_of_memory) continue;
       obstacle_ = *failure;
       break;
     }
-    return nullptr;
+    return std::nullopt;
   }
 
   const DeliverySetup& setup_;
@@ -212,7 +224,7 @@ std::unique_ptr<Delivery> choose_delivery(const DeliverySetup& setup,
                                           std::span<const std::size_t> tensors) {
   if (setup.links.empty() || setup.garage.device().kind() == DeviceKind::cpu ||
       !std::ranges::all_of(setup.links.worker_keys(), is_accelerator_key)) {
-    return deliver_from_host(setup, tensors);
+    return deliver_from_host(setup, tensors, setup.roster.receivers);
   }
   return Chooser(setup, tensors).choose();
 }

@@ -69,7 +69,11 @@ std::optional<Error> join(const DeliverySetup& setup, Collective& collective, in
         delete last;
       });
   Errand joining([device, &collective, membership, joined](const std::stop_token& stop) {
-    *joined = collective.join(membership, stop);
+    // Libraries connect, and take their memory, only at the first broadcast.
+    const Buffer probe = device->allocate(1);
+    auto communicator = collective.join(membership, stop);
+    communicator->broadcast({{{{probe.get(), 1}, 0}}}, stop);
+    *joined = std::move(communicator);
   });
   auto failure =
       await_all(council, joining,

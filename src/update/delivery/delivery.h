@@ -56,7 +56,8 @@ struct DeliverySetup {
 std::unique_ptr<Delivery> choose_delivery(const DeliverySetup& setup,
                                           std::span<const std::size_t> tensors);
 
+// `relays` are the receivers that pass on what they fetch from other hosts, this one among them.
 std::unique_ptr<Delivery> deliver_from_host(const DeliverySetup& setup,
-                                            std::span<const std::size_t> tensors);
+                                            std::span<const std::size_t> tensors, std::span<const Receiver> relays);
 
 }  // namespace rollcast

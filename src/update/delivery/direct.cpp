@@ -2,15 +2,15 @@
 
 namespace rollcast {
 
-DirectDelivery::DirectDelivery(const DeliverySetup& setup, Schedule schedule, Lanes lanes)
-    : schedule_(std::move(schedule)), lanes_(std::move(lanes)), uploader_(setup, orders(setup)) {}
+DirectDelivery::DirectDelivery(const DeliverySetup& setup, Schedule schedule, Lanes lanes, std::span<const Receiver> relays)
+    : schedule_(std::move(schedule)), lanes_(std::move(lanes)), uploader_(setup, orders(relays)) {}
 
-Uploader::Orders DirectDelivery::orders(const DeliverySetup& setup) {
+Uploader::Orders DirectDelivery::orders(std::span<const Receiver> relays) {
   std::vector<Device*> devices(lanes_.size());
   for (std::size_t i = 0; i < devices.size(); ++i) devices[i] = &lanes_.device(i);
   return {.schedule = schedule_,
           .me = kEachRank,
-          .relays = setup.roster.receivers,
+          .relays = relays,
           .devices = std::move(devices),
           .comes_after =
               [slots = lanes_.slots()](std::size_t i) { return i < slots ? 0 : i + 1 - slots; },

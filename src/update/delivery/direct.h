@@ -9,7 +9,7 @@ namespace rollcast {
 class DirectDelivery final : public Delivery {
  public:
   // The lanes are open, with slots that fit the schedule.
-  DirectDelivery(const DeliverySetup& setup, Schedule schedule, Lanes lanes);
+  DirectDelivery(const DeliverySetup& setup, Schedule schedule, Lanes lanes, std::span<const Receiver> relays);
 
   void describe(UpdateReport& report) const override;
   std::size_t buckets() const override { return schedule_.cargoes.size(); }
@@ -21,7 +21,7 @@ class DirectDelivery final : public Delivery {
   void let_go() noexcept override;
 
  private:
-  Uploader::Orders orders(const DeliverySetup& setup);
+  Uploader::Orders orders(std::span<const Receiver> relays);
 
   Schedule schedule_;
   Lanes lanes_;

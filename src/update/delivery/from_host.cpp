@@ -21,10 +21,10 @@ std::size_t bucket_bytes_of(const DeliverySetup& setup) {
 
 class HostDelivery final : public Delivery {
  public:
-  HostDelivery(const DeliverySetup& setup, std::span<const std::size_t> tensors)
+  HostDelivery(const DeliverySetup& setup, std::span<const std::size_t> tensors, std::span<const Receiver> relays)
       : links_(setup.links),
         supply_(
-            {setup.station, *setup.catalog, setup.roster.receivers, setup.feed_id}, tensors,
+            {setup.station, *setup.catalog, relays, setup.feed_id}, tensors,
             [&](FunctionRef<bool(std::size_t)> is_remote) {
               return plan_buckets(setup.catalog->manifest(), tensors, bucket_bytes_of(setup),
                                   is_remote);
@@ -58,8 +58,8 @@ class HostDelivery final : public Delivery {
 }  // namespace
 
 std::unique_ptr<Delivery> deliver_from_host(const DeliverySetup& setup,
-                                            std::span<const std::size_t> tensors) {
-  return std::make_unique<HostDelivery>(setup, tensors);
+                                            std::span<const std::size_t> tensors, std::span<const Receiver> relays) {
+  return std::make_unique<HostDelivery>(setup, tensors, relays);
 }
 
 }  // namespace rollcast

@@ -90,19 +90,21 @@ void take_turns(std::vector<Cargo>& cargoes) {
 }  // namespace
 
 BucketSizes device_bucket_sizes(const Manifest& manifest, std::span<const std::size_t> tensors,
-                                std::size_t chosen, std::size_t limit) {
+                                std::size_t chosen, std::size_t limit, std::size_t budget) {
   std::size_t largest = 0;
   for (const std::size_t i : tensors) largest = std::max(largest, manifest.entries()[i].bytes());
   const std::size_t ample =
       std::max({choose_bucket_bytes(manifest, limit), largest, kLeastWantedBytes});
-  return {chosen > 0 ? chosen : std::min(ample, limit), largest};
+  const std::size_t wanted = chosen > 0 ? chosen : std::min(ample, limit);
+  return {wanted, largest, largest_layer(manifest, std::min(wanted, budget))};
 }
 
 std::optional<std::size_t> fit_buckets(BucketSizes sizes, std::size_t buffers, std::size_t budget) {
   if (sizes.largest_tensor > sizes.wanted) budget -= std::min(budget, sizes.largest_tensor);
-  const std::size_t bytes = std::min(sizes.wanted, budget / buffers);
-  if (bytes == 0 || bytes < std::min(sizes.wanted, sizes.largest_tensor)) return std::nullopt;
-  return bytes;
+  const std::size_t least =
+      std::clamp<std::size_t>(std::max(sizes.largest_tensor, sizes.largest_layer), 1, sizes.wanted);
+  if (least > budget / buffers) return std::nullopt;
+  return std::clamp(budget / (buffers + 1), least, sizes.wanted);
 }
 
 Schedule schedule_direct(const Manifest& manifest, std::span<const std::size_t> tensors,

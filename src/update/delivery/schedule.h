@@ -36,15 +36,17 @@ struct Schedule {
 struct BucketSizes {
   std::size_t wanted;
   std::size_t largest_tensor;
+  std::size_t largest_layer;  // Of those that one bucket could hold.
 };
 
 // A bucket is `chosen` if that is above 0. Otherwise it takes a layer and any tensor, up to
 // `limit`.
 BucketSizes device_bucket_sizes(const Manifest& manifest, std::span<const std::size_t> tensors,
-                                std::size_t chosen, std::size_t limit);
+                                std::size_t chosen, std::size_t limit, std::size_t budget);
 
-// The size of bucket that lets so many buffers fit in `budget`. None if tensors would have to be
-// cut for that, since the worker then needs room to put the largest together.
+// The size of bucket that lets so many buffers fit in `budget`, and if it can, a spare for a loader
+// that keeps one. None if that would cut a layer, which some loaders need whole, or a tensor, which
+// the worker would need room to put together.
 std::optional<std::size_t> fit_buckets(BucketSizes sizes, std::size_t buffers, std::size_t budget);
 
 // Every rank uploads everything.

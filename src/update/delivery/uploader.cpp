@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/environment.h"
+
 namespace rollcast {
 namespace {
 
@@ -41,6 +43,12 @@ void Uploader::stage(const DeliverySetup& setup, const Supply::Memory& memory) {
   if (const auto* store = std::get_if<std::shared_ptr<const Store>>(&memory)) {
     sources_.push_back({*store});
   } else if (const auto* slot = std::get_if<Supply::Slot>(&memory)) {
+    try {
+      if (!slot->memory->is_pinned() && is_switched_on("ROLLCAST_PIN", true)) {
+        slot->memory->hold(orders_.devices[0]->pin(slot->memory->bytes(), true));
+      }
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is only slower.
+    }
     sources_.push_back({nullptr, slot->memory->bytes().data(), slot->memory});
   } else {
     const auto view = setup.garage.mapped_stores().map(std::get<MemoryHandle>(memory));

@@ -3,6 +3,8 @@
 #include "base/json.h"
 #include "expect_error.h"
 
+#include <random>
+
 namespace rollcast {
 namespace {
 
@@ -18,6 +20,13 @@ TEST(Json, SaysWhatIsWrongWithTheText) {
   EXPECT_THAT([] { parse_json("\xff\xfe{"); }, Fails(Code::corrupt, "UTF-16"));
   EXPECT_THAT([] { parse_json("[1e999]"); }, Fails(Code::corrupt, "overflow"));
   EXPECT_THAT([] { parse_json(std::string(100'000, '[')); }, Fails(Code::limit_exceeded, "nested"));
+}
+
+TEST(Warnings, OneThatIsGivenOnceIsNotRepeated) {
+  const std::string words = "once " + std::to_string(std::random_device()());
+  testing::internal::CaptureStderr();
+  for (int i = 0; i < 2; ++i) warn_once(words);
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "rollcast: warning: " + words + "\n");
 }
 
 }  // namespace

@@ -135,7 +135,9 @@ TEST_F(EveryDevice, EachFailureOfTheDriverIsATypedError) {
   EXPECT_THAT([&] { sharing.open(shared.ticket, bytes.size()); }, Fails(Code::unavailable, ""));
   EXPECT_THAT([&] { device->copy(Direction::to_device, {{{shared.buffer.get(), bytes}}}); },
               Fails(Code::unavailable, "copy"));
+  const std::string later = tested_device(3)->key();
   simulator::inject({Fault::identify, 2});
+  EXPECT_EQ(open_device(later)->index(), 3);
   EXPECT_THAT([] { tested_device(2); }, Fails(Code::invalid_argument, tested_kind() + ":2"));
 }
 

@@ -103,12 +103,15 @@ class Kills : public testing::TestWithParam<Fabric> {
         if (name_of(progress.phase) == step || std::to_string(buckets) == step) std::raise(signal);
       };
       const std::string outcome = outcome_of([&] {
-        server.update(name, request,
+        const auto report = server.update(name, request,
                       {.version = name,
                        .ranks = {1, 2},
                        .bucket_bytes = kBucketBytes,
                        .timeout = 20s,
                        .on_progress = on_progress});
+        if (is_on_accelerator() && rank != kSender && report.delivery != "broadcast") {
+          throw std::runtime_error("it was not broadcast");
+        }
       });
       self.answers.send(simulator::take_violations().empty() ? outcome
                                                              : "a driver's rule is broken");

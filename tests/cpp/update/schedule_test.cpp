@@ -11,11 +11,13 @@ using testing::ElementsAre;
 
 constexpr std::size_t kMiB = limits::kMiB;
 
-TEST(FitBuckets, ShrinksToTheLargestTensorAndNoFurther) {
-  EXPECT_EQ(fit_buckets({100, 40}, 3, 1000), 100);
-  EXPECT_EQ(fit_buckets({100, 40}, 3, 120), 40);
-  EXPECT_EQ(fit_buckets({100, 40}, 3, 119), std::nullopt);
-  EXPECT_EQ(fit_buckets({100, 0}, 1, 0), std::nullopt);
+TEST(FitBuckets, LeavesASpareAndShrinksToTheLargestTensorOrLayerAndNoFurther) {
+  EXPECT_EQ(fit_buckets({100, 40, 0}, 3, 1000), 100);
+  EXPECT_EQ(fit_buckets({100, 40, 0}, 3, 200), 50);
+  EXPECT_EQ(fit_buckets({100, 40, 0}, 3, 120), 40);
+  EXPECT_EQ(fit_buckets({100, 40, 0}, 3, 119), std::nullopt);
+  EXPECT_EQ(fit_buckets({100, 10, 40}, 3, 119), std::nullopt);
+  EXPECT_EQ(fit_buckets({100, 0, 0}, 1, 0), std::nullopt);
 }
 
 TEST(FitBuckets, LeavesRoomToPutTogetherATensorThatIsCut) {

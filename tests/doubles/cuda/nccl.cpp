@@ -1,4 +1,6 @@
 // Stands in for libnccl.so.2, with non-blocking communicators only.
+#include <unistd.h>
+
 #include <set>
 #include <utility>
 
@@ -14,6 +16,7 @@ struct ncclComm {
   // The real one launches a group on a thread. This one does so when it is next asked how it is.
   std::vector<std::function<bool()>> unlaunched;
   int polls_to_launch = 0;
+  pid_t thread = ::gettid();  // Older releases need it to outlive each call.
 };
 
 namespace {
@@ -59,6 +62,7 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t* state)
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t communicator) {
+  if (communicator->thread != ::gettid()) sim::violate("a communicator has changed threads");
   if (communicator->clique) communicator->clique->abort();
   for (CUstream stream : communicator->streams) stream->queue.wait();
   delete communicator;

@@ -15,6 +15,12 @@ namespace {
 
 std::atomic<unsigned> timeouts = 0;
 
+// A tiny broadcast. As in NCCL, its root does not wait for the others to take it.
+struct Letter {
+  std::atomic<std::size_t> number;
+  std::array<std::byte, 8> bytes;
+};
+
 }  // namespace
 
 struct Clique::Board {
@@ -22,6 +28,7 @@ struct Clique::Board {
   std::atomic<int> members;
   std::atomic<std::uint64_t> arrivals;
   std::size_t announced_bytes;
+  std::array<Letter, 1024> letters;
   std::array<std::byte, 4 << 20> window;
 };
 
@@ -76,6 +83,17 @@ bool Clique::meet() {
 
 bool Clique::broadcast(std::span<std::byte> bytes, int root) {
   if (root < 0 || root >= ranks_) violate("a root that is not in the communicator");
+  if (bytes.size() <= sizeof(Letter::bytes)) {
+    const std::size_t number = ++letters_;
+    Letter& letter = board_->letters[number % board_->letters.size()];
+    if (rank_ == root) {
+      std::ranges::copy(bytes, letter.bytes.begin());
+      letter.number = number;
+    }
+    if (!await([&] { return letter.number == number; })) return false;
+    std::copy_n(letter.bytes.begin(), bytes.size(), bytes.begin());
+    return true;
+  }
   for (std::size_t at = 0; at < bytes.size(); at += board_->window.size()) {
     const auto part = bytes.subspan(at, std::min(board_->window.size(), bytes.size() - at));
     if (rank_ == root) {

@@ -125,6 +125,7 @@ class Clique {
   int rank_;
   int ranks_;
   std::uint64_t meetings_ = 0;
+  std::size_t letters_ = 0;
   std::atomic<bool> is_aborted_ = false;
   unsigned epoch_;
 };
