@@ -18,6 +18,8 @@ if(CMAKE_CXX_FLAGS_RELEASE MATCHES "-fsanitize")
     PROPERTIES COMPILE_OPTIONS -Wno-maybe-uninitialized)
 endif()
 
+include(${PROJECT_SOURCE_DIR}/cmake/kernels.cmake)
+
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(rollcast_cli ${cli_sources})
 set_target_properties(rollcast_cli PROPERTIES OUTPUT_NAME rollcast)

@@ -11,16 +11,22 @@ add_dependencies(rollcast_tests doubles)
 add_test(NAME rollcast_tests COMMAND rollcast_tests --gtest_brief=1)
 
 # The suites that touch a device, again on each kind's double.
-set(on_devices EveryDevice.* Updates.* EveryFabric* Pipeline* PeerFailure.* Kills*/zmq Jobs.OneRankFeeds*)
-list(JOIN on_devices : on_devices)
+set(device_suites "EveryDevice.*:Npu*:Xpu*:Pipeline*")
+set(updates_suites "Updates.*:EveryFabric*:PeerFailure.*:Kills*/zmq:Jobs.OneRankFeeds*")
 foreach(kind IN ITEMS cuda xpu npu)
   set(folder ${PROJECT_BINARY_DIR}/doubles/${kind})
-  add_test(NAME rollcast_tests_on_${kind}_double
-    COMMAND rollcast_tests --gtest_brief=1 --gtest_filter=${on_devices}:Npu*:Xpu*)
-  set_tests_properties(rollcast_tests_on_${kind}_double PROPERTIES
-    ENVIRONMENT "ROLLCAST_TEST_DEVICE=${kind};ROLLCAST_TEST_DOUBLE=1"
-    ENVIRONMENT_MODIFICATION "LD_LIBRARY_PATH=path_list_prepend:${folder};PATH=path_list_prepend:${folder}")
+  foreach(part IN ITEMS device updates)
+    add_test(NAME ${part}_on_${kind}_double COMMAND rollcast_tests --gtest_brief=1 --gtest_filter=${${part}_suites})
+    set_tests_properties(${part}_on_${kind}_double PROPERTIES
+      ENVIRONMENT "ROLLCAST_TEST_DEVICE=${kind};ROLLCAST_TEST_DOUBLE=1"
+      ENVIRONMENT_MODIFICATION "LD_LIBRARY_PATH=path_list_prepend:${folder};PATH=path_list_prepend:${folder}")
+  endforeach()
 endforeach()
+
+if(TARGET sycl_kernels)
+  add_test(NAME sampling_on_sycl COMMAND rollcast_tests --gtest_brief=1 --gtest_filter=EveryBackend.*:SyclRuntime.*)
+  set_tests_properties(sampling_on_sycl PROPERTIES ENVIRONMENT ROLLCAST_SYCL_DEVICE=cpu)
+endif()
 
 # Programs that the Python tests drive.
 foreach(helper IN ITEMS dump_checkpoint failing_update)

@@ -18,12 +18,13 @@ _BUILT = {
     "bin/bench_updates": "bin/bench_updates",
     "bin/rollcast": "python/rollcast/bin/rollcast",
 }
+_BENCHMARKS = ("on_device", "device_peers", "gpu_sampling", "logits", "torch_samplers")
+_KERNELS = "rollcast_sampling.fatbin"
 _SOURCES = {
     "run": "tools/gpu_bundle.sh",
     "tests/engines.py": "tests/python/engines.py",
     "tests/processes.py": "tests/python/processes.py",
-    "benchmarks/on_device.py": "benchmarks/on_device.py",
-    "benchmarks/device_peers.py": "benchmarks/device_peers.py",
+    **{f"benchmarks/{name}.py": f"benchmarks/{name}.py" for name in _BENCHMARKS},
 }
 _C_LIBRARY = re.compile(r"(ld-linux.*|lib(c|dl|m|pthread|resolv|rt))\.so")
 
@@ -41,6 +42,10 @@ def make_bundle(folder: Path) -> Path:
         (folder / name).parent.mkdir(exist_ok=True)
         shutil.copy(path, folder / name)
     subprocess.run(["strip", "--strip-unneeded", *binaries], check=True)
+    if (kernels := BUILD / "python/rollcast/lib" / _KERNELS).exists():
+        shutil.copy(kernels, folder / "lib")
+    else:
+        print("dev: without nvcc, the bundle has no sampling kernels", file=sys.stderr)
     size = sum(path.stat().st_size for path in folder.rglob("*"))
     if size > LIMIT_BYTES:
         sys.exit(f"dev: the bundle has {size} bytes, and its limit is {LIMIT_BYTES}")

@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
 # Tests and times Rollcast on this machine's NVIDIA GPUs. It uses no network but loopback.
 #
-#   ./run [cpp] [kills] [python] [bench]      by default all of them
+#   ./run [updates] [kills] [sampling] [sanitizer] [python] [bench-updates] [bench-sampling]
 #
-# `python`, and the benchmark's rows for torch, need Python 3.12 with torch and pytest.
+# By default, all that can run here. `kills` needs NCCL, `sanitizer` needs compute-sanitizer, and
+# `python` and `bench-sampling` need Python 3.12 with torch and pytest.
 set -uo pipefail
 cd "$(dirname "$0")" || exit
 export PATH="$PWD/bin:$PATH" PYTHONPATH="$PWD/python${PYTHONPATH:+:$PYTHONPATH}"
@@ -16,15 +17,23 @@ nccl=$(python3 -c 'import nvidia.nccl as n; print(*n.__path__)' 2>/dev/null) &&
 
 has_python() { python3 -c 'import pytest, rollcast, torch; assert torch.cuda.is_available()'; }
 
+sanitize() {
+  compute-sanitizer --tool "$1" --error-exitcode 1 rollcast_tests --gtest_brief=1 \
+    --gtest_filter='EveryBackend.EachPathOfTheKernels*:EveryBackend.NothingPast*:EveryBackend.Drafts*'
+}
+
 run_part() {
   case $1 in
     # Ranks are threads here, and NCCL refuses those that share a GPU.
-    cpp) ROLLCAST_COLLECTIVE=0 rollcast_tests --gtest_brief=1 \
+    updates) ROLLCAST_COLLECTIVE=0 rollcast_tests --gtest_brief=1 \
       --gtest_filter='EveryDevice.*:Updates.*:EveryFabric*:Pipeline.*' ;;
     # On their own, since a process that has used CUDA cannot fork one that does.
     kills) rollcast_tests --gtest_brief=1 --gtest_filter='Kills*/zmq' ;;
+    sampling) rollcast_tests --gtest_brief=1 --gtest_filter='EveryBackend.*' ;;
+    sanitizer) sanitize memcheck && sanitize racecheck && sanitize synccheck && sanitize initcheck ;;
+    bench-sampling) has_python && python3 benchmarks/gpu_sampling.py ;;
     python) has_python && python3 -m pytest -q -rfE --rootdir=. -c /dev/null tests ;;
-    bench) if has_python; then python3 benchmarks/on_device.py; else
+    bench-updates) if has_python; then python3 benchmarks/on_device.py; else
       bench_updates on-device --device=cuda --layers=30 --width=4096 --rounds=5; fi ;;
     *) echo "run: unknown part '$1'" >&2 && false ;;
   esac
@@ -36,8 +45,10 @@ if ! rollcast devices | grep '^cuda:0 ' >/dev/null; then
   exit 1
 fi
 if [ $# -eq 0 ]; then
-  set -- cpp kills python bench
-  has_python || { echo "Left out, since they need torch's NCCL or torch: kills, python" && set -- cpp bench; }
+  set -- updates sampling bench-updates
+  if has_python; then set -- "$@" kills python bench-sampling; fi
+  if command -v compute-sanitizer >/dev/null; then set -- "$@" sanitizer; fi
+  echo "Running: $*"
 fi
 failed=()
 for part in "$@"; do

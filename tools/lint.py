@@ -21,7 +21,7 @@ def lint(*, fix: bool) -> None:
     cpp = [
         str(path)
         for folder in SOURCE_FOLDERS
-        for pattern in ("*.h", "*.cpp")
+        for pattern in ("*.h", "*.cpp", "*.cu", "*.cxx")
         for path in (ROOT / folder).rglob(pattern)
     ]
     commands = [

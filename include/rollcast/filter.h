@@ -1,7 +1,7 @@
 // Whole rows after filtering: softmax, renormalized probabilities and masked logits.
 //
 // The kept set is the one that `sample` finds for the same options, by the same code. Of the
-// options, only the temperature, the filters, their order, `input` and `backend` count.
+// options, only the temperature, the filters, their order, `input`, `backend` and `launch` count.
 #pragma once
 
 #include "rollcast/sample.h"

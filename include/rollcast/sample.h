@@ -25,6 +25,15 @@ struct Matrix {
   std::int64_t columns = 0;
   std::int64_t row_stride = columns;  // In elements.
   DeviceKind device = DeviceKind::cpu;
+  int device_index = 0;
+};
+
+// Where a call on a GPU runs. It is queued there and returns at once, and all the memory that it is
+// given, its settings' included, is on that device and must stay until the stream has got to it.
+struct Launch {
+  void* stream = nullptr;  // A CUstream, or a pointer to an in-order sycl::queue.
+  // At least `workspace_bytes`, aligned to 8. Calls on one stream can share it.
+  std::span<std::byte> workspace;
 };
 
 // One value for the whole batch, or a borrowed value for each row.
@@ -35,14 +44,26 @@ class PerRow {
   template <std::convertible_to<std::span<const T>> Values>
   PerRow(const Values& values) : values_(values), is_scalar_(false) {}
 
-  bool is_scalar() const { return is_scalar_; }
-  std::size_t size() const { return values_.size(); }
-  T operator[](std::size_t row) const { return is_scalar_ ? scalar_ : values_[row]; }
+  // One value for all rows, which is read only when the call runs, as in each replay of a graph.
+  static PerRow shared(const T* value) {
+    PerRow setting(std::span(value, 1));
+    setting.is_shared_ = true;
+    return setting;
+  }
+
+  constexpr bool is_scalar() const { return is_scalar_; }
+  constexpr bool is_one_for_all() const { return is_scalar_ || is_shared_; }
+  constexpr std::span<const T> values() const { return values_; }
+  constexpr std::size_t size() const { return values_.size(); }
+  constexpr T operator[](std::size_t row) const {
+    return is_scalar_ ? scalar_ : values_.data()[is_shared_ ? 0 : row];
+  }
 
  private:
   T scalar_{};
   std::span<const T> values_;
   bool is_scalar_ = true;
+  bool is_shared_ = false;
 };
 
 // Which mass top_p is a share of.
@@ -91,6 +112,7 @@ struct SampleOptions {
   std::optional<std::span<const std::int64_t>> indices;
   // Mixes the output's index into its seed, so that one seed gives equal rows independent draws.
   bool independent_rows = false;
+  Launch launch;
 };
 
 // What sampling writes. Lists are row-major, run by falling logit and then rising id, and are
@@ -142,10 +164,13 @@ void for_each_field(Visit visit, Fields&... all) {
 // The number of elements that each field needs. Throws for the arguments that `sample` refuses.
 SampleSizes sample_sizes(const Matrix& logits, const SampleOptions& options);
 
+// What `launch.workspace` needs, for `sample` and for the functions of filter.h. 0 on the CPU.
+std::size_t workspace_bytes(const Matrix& logits, const SampleOptions& options);
+
 // Writes into the caller's memory.
 void sample(const Matrix& logits, const SampleOptions& options, const SampleOutput& out);
 
-// Reuses the memory of `result`.
+// These two are for the CPU. The first reuses the memory of `result`.
 void sample(const Matrix& logits, const SampleOptions& options, SampleResult& result);
 
 SampleResult sample(const Matrix& logits, const SampleOptions& options = {});

@@ -31,6 +31,9 @@ struct DraftSeeds {
   bool independent_rows = false;
 };
 
-void verify_drafts(const Drafts& drafts, const DraftSeeds& seeds, const Verdicts& out);
+std::size_t workspace_bytes(const Drafts& drafts, std::optional<SamplingBackend> backend = {});
+
+void verify_drafts(const Drafts& drafts, const DraftSeeds& seeds, const Verdicts& out,
+                   const Launch& launch = {}, std::optional<SamplingBackend> backend = {});
 
 }  // namespace rollcast

@@ -48,7 +48,8 @@ std::string_view text(nb::handle value, std::string_view name) {
   fail(Code::invalid_argument, "{} must be a string, got {}", name, describe(value));
 }
 
-MatrixArgument::MatrixArgument(nb::handle source, bool is_bfloat16, std::string_view name) {
+MatrixArgument::MatrixArgument(nb::handle source, bool is_bfloat16, std::string_view name,
+                               const Place& place) {
   if (!nb::try_cast(source, array_, false) || !array_.is_valid()) {
     fail(Code::invalid_argument, "{} must be an array of float32, float16 or bfloat16, got {}",
          name, describe(source));
@@ -67,7 +68,12 @@ MatrixArgument::MatrixArgument(nb::handle source, bool is_bfloat16, std::string_
              .rows = axes == 2 ? static_cast<std::int64_t>(array_.shape(0)) : 1,
              .columns = columns,
              .row_stride = axes == 2 ? array_.stride(0) : columns,
-             .device = device_of(array_.device_type(), name)};
+             .device = device_of(array_.device_type(), name),
+             .device_index = place.index()};
+  if (matrix_.device != DeviceKind::cpu && place.is_host()) {
+    fail(Code::unsupported, "{} is on the device '{}', where it must be a torch tensor", name,
+         name_of(matrix_.device));
+  }
 }
 
 }  // namespace rollcast::python

@@ -4,26 +4,29 @@
 #include <memory>
 #include <string_view>
 
-#include "bindings.h"
-#include "rollcast/sample.h"
+#include "place.h"
 
 namespace rollcast::python {
 
 class Outputs {
  public:
   Outputs(const Matrix& input, const SampleOptions& options, std::size_t ids_per_row,
-          bool single_row);
+          bool single_row, const Place& place);
 
-  const SampleOutput& fields() const { return fields_; }
+  // Throws unless they are on that matrix's device.
+  const SampleOutput& fields_beside(const Matrix& input) const;
 
-  // A NumPy array that keeps `owner` alive, or None if the call did not ask for the field.
+  // None if the call did not ask for the field. Otherwise a NumPy array that keeps `owner` alive,
+  // or for a device what `Gpu.wrap` takes.
   static nb::object view(nb::handle_t<Outputs> owner, std::string_view wanted, bool is_list);
 
  private:
   bool single_row_;
+  std::pair<DeviceKind, int> device_;
   SampleSizes widths_;  // Of one row, which an empty batch's sizes would not show.
   SampleOutput fields_;
   std::unique_ptr<std::byte[]> memory_;  // NOLINT(*-c-arrays)
+  DeviceBlock block_;
 };
 
 }  // namespace rollcast::python

@@ -12,21 +12,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rollcast._gpu import Gpu, gpu_of
 from rollcast.errors import InvalidInputError
 
-Wrap = Callable[[NDArray[Any]], Any]
+Number = type[np.number[Any]]
+Wrap = Callable[[Any], Any]
 
 
 def _unchanged(array: NDArray[Any]) -> NDArray[Any]:
     return array
 
 
-def borrow(array: Any) -> tuple[object, bool, Wrap]:
-    """What the extension can read, whether it is bfloat16 in disguise, and how to wrap results."""
+def borrow(array: Any) -> tuple[object, bool, Gpu | None, Wrap]:
+    """What the extension reads, whether it is bfloat16 in disguise, where, and results' wrapper."""
     if isinstance(array, np.ndarray):
         if array.dtype.kind == "V" and array.dtype.name == "bfloat16":  # From ml_dtypes.
-            return array.view(np.uint16), True, _unchanged
-        return array, False, _unchanged
+            return array.view(np.uint16), True, None, _unchanged
+        return array, False, None, _unchanged
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(array, torch.Tensor):
         try:
@@ -34,10 +36,11 @@ def borrow(array: Any) -> tuple[object, bool, Wrap]:
             capsule = torch.utils.dlpack.to_dlpack(array.resolve_neg() if array.is_neg() else array)
         except (BufferError, RuntimeError) as error:
             raise InvalidInputError(f"the tensor must be dense and hold data: {error}") from None
-        return capsule, False, torch.from_numpy
+        gpu = gpu_of(array)
+        return capsule, False, gpu, gpu.wrap if gpu else torch.from_numpy
     if hasattr(array, "__array_namespace__"):
-        return array, False, array.__array_namespace__().from_dlpack
-    return array, False, _unchanged
+        return array, False, None, array.__array_namespace__().from_dlpack
+    return array, False, None, _unchanged
 
 
 def name_of_dtype(dtype: Any) -> str:
@@ -58,7 +61,9 @@ def empty(like: Any, dtype: str) -> Any:
     if dtype not in ("float32", "float16", "bfloat16") or not hasattr(like, "shape"):
         found = dtype if hasattr(like, "shape") else reprlib.repr(like)
         raise InvalidInputError(f"expected an array of float32, float16 or bfloat16, got {found}")
-    wrap = borrow(like)[2]
+    *_, gpu, wrap = borrow(like)
+    if gpu is not None:
+        return gpu.empty(like.shape, dtype)
     if dtype != "bfloat16":
         return wrap(np.empty(like.shape, dtype))
     bits = wrap(np.empty(like.shape, np.int16))
@@ -69,7 +74,7 @@ def empty(like: Any, dtype: str) -> Any:
     return bits.view(like.dtype)
 
 
-def numbers(value: Any, name: str, dtype: type[np.number[Any]], max_axes: int) -> NDArray[Any]:
+def numbers(value: Any, name: str, dtype: Number, max_axes: int) -> NDArray[Any]:
     """A list, array or tensor as a contiguous NumPy array of `dtype`."""
     try:
         if hasattr(value, "detach"):
@@ -91,13 +96,39 @@ def numbers(value: Any, name: str, dtype: type[np.number[Any]], max_axes: int) -
         return array.astype(dtype, order="C", copy=False)
 
 
-def setting(value: Any, name: str, dtype: type[np.number[Any]]) -> object:
-    """A setting as the extension takes it: one Python number, or a vector of `dtype`."""
+def _placed(value: Any, name: str, dtype: Number, max_axes: int, gpu: Gpu | None) -> Any:
+    """A dense tensor if it is on the call's GPU already, and otherwise a NumPy array."""
+    if gpu is None or not gpu.holds(value, name):
+        return numbers(value, name, dtype, max_axes)
+    if value.ndim > max_axes:
+        raise InvalidInputError(f"{name} has too many axes: its shape is {list(value.shape)}")
+    return gpu.convert(value, name, dtype)
+
+
+def _exported(array: Any, name: str, gpu: Gpu | None) -> object:
+    if gpu is None:
+        return array
+    return gpu.export(gpu.upload(array, name) if isinstance(array, np.ndarray) else array)
+
+
+def ids(value: Any, name: str, max_axes: int, gpu: Gpu | None) -> object:
+    """Token ids or row numbers as the extension takes them."""
+    return _exported(_placed(value, name, np.int64, max_axes, gpu), name, gpu)
+
+
+def setting(value: Any, name: str, dtype: Number, gpu: Gpu | None, spread: bool = False) -> object:
+    """A setting as the extension takes it: a Python number, or an array of `dtype`.
+
+    With `spread`, an array of one value stands for every row, as one with no axes always does.
+    """
     if type(value) is float or type(value) is int:
         return value
-    array = numbers(value, name, dtype, max_axes=2)
+    array = _placed(value, name, dtype, 2, gpu)
     if array.ndim == 2 and array.shape[1] != 1:  # Engines keep temperatures as [batch, 1].
         raise InvalidInputError(
             f"{name} must have one value a row; its shape is {list(array.shape)}"
         )
-    return array.item() if array.ndim == 0 else array.reshape(-1)
+    if array.ndim == 0 or (spread and len(array) == 1):
+        is_here = isinstance(array, np.ndarray)
+        return array.item() if is_here else _exported(array.reshape(()), name, gpu)
+    return _exported(array if array.ndim == 1 else array.reshape(-1), name, gpu)

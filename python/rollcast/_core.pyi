@@ -2,8 +2,7 @@ from collections.abc import Callable, Iterable, Sequence
 from os import PathLike
 from typing import Any
 
-from numpy.typing import NDArray
-
+from rollcast._gpu import Gpu
 from rollcast._tensors import RawTensor
 
 VERSION: str
@@ -13,11 +12,12 @@ def set_num_threads(count: int) -> None: ...
 def get_num_threads() -> int: ...
 
 class Outputs:
-    def view(self, name: str, is_list: bool) -> NDArray[Any] | None: ...
+    def view(self, name: str, is_list: bool) -> Any: ...
 
 def sample(
     logits: object,
     is_bfloat16: bool,
+    gpu: Gpu | None,
     temperature: object,
     top_k: object,
     top_p: object,
@@ -27,7 +27,7 @@ def sample(
     order: str,
     logprobs: bool,
     top_logprobs: int,
-    token_ids: NDArray[Any] | None,
+    token_ids: object,
     mask_cap: int,
     vocab_size: int | None,
     backend: str,
@@ -36,10 +36,11 @@ def sample(
 def draw(
     source: object,
     is_bfloat16: bool,
+    gpu: Gpu | None,
     probabilities: bool,
     filters: tuple[object, ...],
     order: str,
-    indices: NDArray[Any] | None,
+    indices: object,
     seed: object,
     offset: object,
     logprobs: bool,
@@ -47,6 +48,7 @@ def draw(
 def filter_rows(
     source: object,
     is_bfloat16: bool,
+    gpu: Gpu | None,
     probabilities: bool,
     filters: tuple[object, ...],
     to_logits: bool,
@@ -57,14 +59,15 @@ def filter_rows(
 def verify_drafts(
     draft: object,
     draft_is_bfloat16: bool,
-    tokens: NDArray[Any],
+    tokens: object,
     target: object,
     target_is_bfloat16: bool,
+    gpu: Gpu | None,
     seed: object,
     offset: object,
-    chains: NDArray[Any],
-    accepted: NDArray[Any],
-    emitted: NDArray[Any],
+    chains: object,
+    accepted: object,
+    emitted: object,
     /,
 ) -> None: ...
 def device_key(device: str, /) -> str: ...

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rollcast import _core
-from rollcast._arrays import borrow, dtype_name, empty, numbers, setting
+from rollcast._arrays import borrow, dtype_name, empty, ids, setting
+from rollcast._gpu import Gpu
 from rollcast.errors import InvalidInputError
 from rollcast.sampling import SampleResult
 
@@ -19,13 +20,13 @@ class Filters(NamedTuple):
     top_p: Any = 1.0
     min_p: Any = 0.0
 
-    def native(self) -> tuple[object, ...]:
+    def native(self, gpu: Gpu | None) -> tuple[object, ...]:
         temperature = 1.0 if self.temperature is None else self.temperature
         return (
-            _broadcast(temperature, "temperature", np.float32),
-            _broadcast(self.top_k, "top_k", np.int64),
-            _broadcast(self.top_p, "top_p", np.float32),
-            _broadcast(self.min_p, "min_p", np.float32),
+            setting(temperature, "temperature", np.float32, gpu, spread=True),
+            setting(self.top_k, "top_k", np.int64, gpu, spread=True),
+            setting(self.top_p, "top_p", np.float32, gpu, spread=True),
+            setting(self.min_p, "min_p", np.float32, gpu, spread=True),
         )
 
 
@@ -34,19 +35,15 @@ class Randomness(NamedTuple):
     seed: Any
     offset: Any
 
-    def native(self) -> tuple[object, object]:
-        seed = _next_seed(self.generator) if self.seed is None else self.seed
+    def native(self, gpu: Gpu | None) -> tuple[object, object]:
+        seed = _next_seed(self.generator, gpu) if self.seed is None else self.seed
         offset = 0 if self.offset is None else self.offset
-        return _broadcast(seed, "seed", np.uint64), _broadcast(offset, "offset", np.int64)
+        return setting(seed, "seed", np.uint64, gpu, spread=True), setting(
+            offset, "offset", np.int64, gpu, spread=True
+        )
 
 
-def _broadcast(value: Any, name: str, dtype: type[np.number[Any]]) -> object:
-    """An array of one value stands for that scalar."""
-    native = setting(value, name, dtype)
-    return native.item() if isinstance(native, np.ndarray) and native.size == 1 else native
-
-
-def _next_seed(generator: Any) -> int:
+def _next_seed(generator: Any, gpu: Gpu | None) -> Any:
     if isinstance(generator, np.random.Generator):
         return int(generator.integers(2**63))
     torch = sys.modules.get("torch")
@@ -55,6 +52,8 @@ def _next_seed(generator: Any) -> int:
         raise InvalidInputError(f"generator must be torch's or NumPy's Generator, got {kind}")
     if torch is None:
         return secrets.randbits(64)
+    if gpu is not None and (generator is None or generator.device.type != "cpu"):
+        return gpu.fresh_seeds((), generator)
     return operator.index(torch.randint(2**63 - 1, (), generator=generator, device="cpu"))
 
 
@@ -78,15 +77,16 @@ def draw(
     if order not in ("top_k_first", "joint"):
         expected = "'top_k_first' or 'joint'"
         raise InvalidInputError(f"filter_apply_order must be {expected}, got {order!r}")
-    source, is_bfloat16, wrap = borrow(rows)
+    source, is_bfloat16, gpu, wrap = borrow(rows)
     outputs = _core.draw(
         source,
         is_bfloat16,
+        gpu,
         probabilities,
-        filters.native(),
+        filters.native(gpu),
         order,
-        None if indices is None else numbers(indices, "indices", np.int64, max_axes=1),
-        *randomness.native(),
+        None if indices is None else ids(indices, "indices", 1, gpu),
+        *randomness.native(gpu),
         bool(logprobs),
     )
     result = SampleResult(outputs, wrap)
@@ -94,7 +94,10 @@ def draw(
     if check_nan and (indices is not None or not result.valid.all()) and _has_nan(rows):
         raise InvalidInputError(f"{'probs' if probabilities else 'logits'} contains NaN")
     if dtype_name(indices) == "int64":
-        result.__dict__["tokens"] = wrap(np.asarray(outputs.view("tokens", False), np.int64))
+        tokens = outputs.view("tokens", False)
+        result.__dict__["tokens"] = (
+            wrap(tokens).long() if gpu else wrap(np.asarray(tokens, np.int64))
+        )
     return result
 
 
@@ -102,10 +105,10 @@ def filtered(
     rows: Any, filters: Filters, dtype: str | None, *, probabilities: bool, to_logits: bool = False
 ) -> Any:
     """Whole rows of probabilities or logits, in `dtype` or else in the input's."""
-    source, is_bfloat16, _ = borrow(rows)
+    source, is_bfloat16, gpu, _ = borrow(rows)
     out = empty(rows, dtype or dtype_name(rows))
     _core.filter_rows(
-        source, is_bfloat16, probabilities, filters.native(), to_logits, *borrow(out)[:2]
+        source, is_bfloat16, gpu, probabilities, filters.native(gpu), to_logits, *borrow(out)[:2]
     )
     return out
 
@@ -117,6 +120,8 @@ def into(out: Any, values: Any, name: str = "out") -> Any:
     found, needed = ((list(np.shape(a)), dtype_name(a)) for a in (out, values))
     if found != needed:
         raise InvalidInputError(f"{name} must have shape and dtype {needed}, got {found}")
+    if not getattr(values, "is_cpu", True) and getattr(out, "device", None) != values.device:
+        raise InvalidInputError(f"{name} must be on {values.device}, beside the input")
     out[...] = values
     return out
 

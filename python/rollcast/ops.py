@@ -11,7 +11,7 @@ by the same code as `rollcast.sample`, so ties at the cutoff all stay. Arguments
         independently; with a seed of its own, an output does not depend on its place in the batch.
     generator: torch's or NumPy's. Without a `seed`, one is drawn from it, or else from torch's
         default generator if torch is imported, so that `torch.manual_seed` repeats the tokens.
-    check_nan: Raises if the input holds a NaN.
+    check_nan: Raises if the input holds a NaN. On a GPU, this alone waits for the device.
     return_valid: Also returns which rows had a distribution. The others give token 0.
     deterministic, is_deterministic, batch_invariant, enable_pdl, top_k_max: Accepted, and change
         nothing: results are always exact and repeatable.
@@ -22,7 +22,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rollcast import _core
-from rollcast._arrays import borrow, name_of_dtype, numbers
+from rollcast._arrays import borrow, ids, name_of_dtype
 from rollcast._ops_support import Filters, Randomness, draw, filtered, into, tokens_of
 from rollcast.errors import InvalidInputError
 
@@ -282,24 +282,27 @@ def chain_speculative_sampling(
     Returns [batch, n + 1] tokens padded with -1, how many drafts would pass if each were judged
     alone, and how many were emitted. The counts are added to the two arrays, if they are given.
     """
-    ids = numbers(draft_token_ids, "draft_token_ids", np.int64, max_axes=2)
-    shapes = [list(np.shape(array)) for array in (draft_probs, ids, target_probs)]
+    gpu = borrow(draft_probs)[2]
+    drafts = ids(draft_token_ids, "draft_token_ids", 2, gpu)
+    shapes = [list(np.shape(array)) for array in (draft_probs, draft_token_ids, target_probs)]
     batch, length, vocab = shapes[0] if len(shapes[0]) == 3 else (-1, -1, -1)
     if shapes[1:] != [[batch, length], [batch, length + 1, vocab]]:
         expected = "[batch, n, vocab], [batch, n] and [batch, n + 1, vocab]"
         raise InvalidInputError(f"the first three arguments must be {expected}, got {shapes}")
     if not hasattr(draft_probs, "reshape") or not hasattr(target_probs, "reshape"):
         raise InvalidInputError("draft_probs and target_probs must be tensors or NumPy arrays")
-    draft, draft_is_bfloat16, wrap = borrow(draft_probs.reshape(batch * length, vocab))
-    target, target_is_bfloat16, _ = borrow(target_probs.reshape(batch * (length + 1), vocab))
-    tokens, counts = np.empty((batch, length + 1), np.int32), np.empty((2, batch), np.int32)
-    randomness = Randomness(generator, seed, offset).native()
-    _core.verify_drafts(
-        draft, draft_is_bfloat16, ids, target, target_is_bfloat16, *randomness, tokens, *counts
-    )
+    *draft, _, wrap = borrow(draft_probs.reshape(batch * length, vocab))
+    *target, beside, _ = borrow(target_probs.reshape(batch * (length + 1), vocab))
+    if beside is not gpu:
+        raise InvalidInputError("draft_probs and target_probs must be on one device")
+    sizes = ((batch, length + 1), (batch,), (batch,))
+    tokens, *counts = (gpu.empty(s, "int32") if gpu else wrap(np.empty(s, np.int32)) for s in sizes)
+    randomness = Randomness(generator, seed, offset).native(gpu)
+    outputs = (borrow(array)[0] for array in (tokens, *counts))
+    _core.verify_drafts(*draft, drafts, *target, gpu, *randomness, *outputs)
     totals = (maybe_output_accepted_token_num, maybe_output_emitted_draft_token_num)
     accepted, emitted = (
-        wrap(count) if total is None else into(total, total + wrap(count), "a count")
+        count if total is None else into(total, total + count, "a count")
         for total, count in zip(totals, counts, strict=True)
     )
-    return wrap(tokens), accepted, emitted
+    return tokens, accepted, emitted

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from rollcast import _core
-from rollcast._arrays import Wrap, borrow, numbers, setting
+from rollcast._arrays import Wrap, borrow, ids, setting
 from rollcast.errors import InvalidInputError
 
 Order = Literal["joint", "top_k_first", "min_p_first"]
@@ -88,7 +88,8 @@ def sample(
 
     Args:
         logits: [batch, vocab] or [vocab], in float32, float16 or bfloat16, from NumPy, torch or
-            any DLPack source. It is neither written nor copied.
+            any DLPack source. It is neither written nor copied. For a tensor on a GPU, the call
+            is queued on torch's current stream, and tensors of settings must be on that GPU too.
         temperature: 0 is greedy: the lowest id among the maxima.
         top_k: Keeps tokens with fewer than this many above them. Off at 0 or less.
         top_p: Keeps tokens with less than this share of the mass above them. Off at 1.
@@ -102,14 +103,17 @@ def sample(
         token_ids: Also scores these ids: [n] for every row, or [batch, n] padded with -1.
         mask_cap: Also lists the kept set, up to this many tokens.
         vocab_size: Ids from here up are padding, and never count.
-        backend: "auto", "cpu" or "reference".
+        backend: "auto", "cpu", "cuda", "intel_xpu" or "reference".
         out: An earlier result of the same shape, whose arrays are written again.
 
     Raises:
         InvalidInputError: For a bad scalar, shape or dtype. A bad per-row value, or a row with a
             NaN, only makes that row not `valid`.
     """
-    source, is_bfloat16, wrap = borrow(logits)
+    source, is_bfloat16, gpu, wrap = borrow(logits)
+    if seed is None and gpu is not None and gpu.is_capturing():
+        # One seed would be the same at every replay.
+        seed = gpu.fresh_seeds(logits.shape[:-1])
     if out is not None and not hasattr(out, "_outputs"):
         raise InvalidInputError(
             f"out must be a result that `sample` returned, got {type(out).__name__}"
@@ -117,16 +121,17 @@ def sample(
     outputs = _core.sample(
         source,
         is_bfloat16,
-        setting(temperature, "temperature", np.float32),
-        setting(top_k, "top_k", np.int64),
-        setting(top_p, "top_p", np.float32),
-        setting(min_p, "min_p", np.float32),
-        None if seed is None else setting(seed, "seed", np.uint64),
-        setting(position, "position", np.int64),
+        gpu,
+        setting(temperature, "temperature", np.float32, gpu),
+        setting(top_k, "top_k", np.int64, gpu),
+        setting(top_p, "top_p", np.float32, gpu),
+        setting(min_p, "min_p", np.float32, gpu),
+        None if seed is None else setting(seed, "seed", np.uint64, gpu),
+        setting(position, "position", np.int64, gpu),
         order,
         bool(logprobs),
         top_logprobs,
-        None if token_ids is None else numbers(token_ids, "token_ids", np.int64, max_axes=2),
+        None if token_ids is None else ids(token_ids, "token_ids", 2, gpu),
         mask_cap,
         vocab_size,
         backend,

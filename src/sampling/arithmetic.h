@@ -13,6 +13,8 @@
 #include <cstdint>
 #include <numbers>
 
+#include "sampling/anywhere.h"
+
 namespace rollcast::sampling {
 
 // A sum of weights.
@@ -41,31 +43,36 @@ inline constexpr std::array<float, 9> kLog1p = {-0x1.6fe702p-5F, 0x1.abf78ep-4F,
                                                 -0x1.000024p-2F, 0x1.5555a6p-2F,  -0x1p-1F};
 
 // To the nearest integer, ties to even. From 2^23 up, a float is one already.
-inline Mass rounded(float weight) {
+ROLLCAST_ANYWHERE Mass rounded(float weight) {
+#ifdef __CUDA_ARCH__
+  return __float2ull_rn(weight);
+#else
   const float whole = weight < 0x1p23F ? weight + 0x1p23F - 0x1p23F : weight;
   return static_cast<Mass>(static_cast<std::int64_t>(whole));
+#endif
 }
 
-template <std::size_t N>
-float polynomial(const std::array<float, N>& coefficients, float x) {
+template <auto kCoefficients>
+ROLLCAST_ANYWHERE float polynomial(float x) {
+  constexpr auto coefficients = kCoefficients;  // A device cannot refer to the host's constant.
   float sum = coefficients[0];
-  for (std::size_t i = 1; i < N; ++i) sum = std::fma(sum, x, coefficients[i]);
+  for (std::size_t i = 1; i < coefficients.size(); ++i) sum = std::fma(sum, x, coefficients[i]);
   return sum;
 }
 
 // log(value / 2^shift), for a value above 0. Near 1 the error is relative, not absolute.
-inline float log_scaled(std::uint64_t value, int shift) {
-  const int top = 63 - std::countl_zero(value);
+ROLLCAST_ANYWHERE float log_scaled(std::uint64_t value, int shift) {
+  const int top = 63 - leading_zeros(value);
   // The mantissa's fraction, read as signed: from 1.5 up it counts down from the next power of two.
   const auto fraction = static_cast<std::int64_t>(value << (63 - top) << 1);
   const bool from_above = fraction < 0;
   const float r = static_cast<float>(fraction) * (from_above ? 0x1p-65F : 0x1p-64F);
   const auto exponent = static_cast<float>(top - shift + (from_above ? 1 : 0));
-  return std::fma(exponent, kLn2, std::fma(polynomial(kLog1p, r) * r, r, r));
+  return std::fma(exponent, kLn2, std::fma(polynomial<kLog1p>(r) * r, r, r));
 }
 
 // log(mass / kTopWeight): what turns a scaled logit into a logprob.
-inline float log_mass(Mass mass) { return log_scaled(mass, kWeightBits); }
+ROLLCAST_ANYWHERE float log_mass(Mass mass) { return log_scaled(mass, kWeightBits); }
 
 // A finite float from 0 up, exactly: mantissa / 2^shift.
 struct Dyadic {
@@ -73,24 +80,38 @@ struct Dyadic {
   int shift;
 };
 
-inline Dyadic dyadic(float x) {
+ROLLCAST_ANYWHERE Dyadic dyadic(float x) {
   const auto bits = std::bit_cast<std::uint32_t>(x);
   const auto exponent = static_cast<int>(bits >> 23 & 0xff);
   const std::uint32_t fraction = bits & 0x7fffff;
   return exponent == 0 ? Dyadic{fraction, 149} : Dyadic{fraction | 0x800000, 150 - exponent};
 }
 
-inline float log_of(float positive) {
+ROLLCAST_ANYWHERE float log_of(float positive) {
   const auto [mantissa, shift] = dyadic(positive);
   return log_scaled(mantissa, shift);
 }
 
+// The float above a finite one.
+ROLLCAST_ANYWHERE float next_up(float x) {
+  const auto bits = std::bit_cast<std::uint32_t>(x + 0.0F);
+  return std::bit_cast<float>(x < 0 ? bits - 1 : bits + 1);
+}
+
+// For an exponent of a normal float.
+ROLLCAST_ANYWHERE float power_of_two(int exponent) {
+  return std::bit_cast<float>(static_cast<std::uint32_t>(exponent + 127) << 23);
+}
+
 // A token passes top-p when the mass above it is less than this: top_p * whole, rounded up with
 // no error, and at least 1 so that the maxima always pass.
-inline Mass mass_limit(float top_p, Mass whole) {
+ROLLCAST_ANYWHERE Mass mass_limit(float top_p, Mass whole) {
   const auto [mantissa, shift] = dyadic(top_p);
   if (mantissa == 0 || shift >= 128) return 1;
-  return static_cast<Mass>((__uint128_t{whole} * mantissa - 1) >> shift) + 1;
+  // The product less 1, in two halves. A float up to 1 has a shift of at least 23.
+  const Mass low = whole * mantissa - 1;
+  const Mass high = high_product(whole, mantissa) - (low == kAnyMass ? 1 : 0);
+  return (shift < 64 ? high << (64 - shift) | low >> shift : high >> (shift - 64)) + 1;
 }
 
 }  // namespace rollcast::sampling

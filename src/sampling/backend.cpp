@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "sampling/cpu/cpu_backend.h"
+#include "sampling/gpu/gpu_backend.h"
 #include "sampling/reference/reference_backend.h"
 
 namespace rollcast {
@@ -15,15 +16,15 @@ struct Entry {
   std::string_view name;
   std::string_view sglang_name;
   DeviceKind device;
-  const sampling::Backend& (*open)();  // Null where this build lacks it.
+  const sampling::Backend& (*open)();  // Throws if its kernels cannot be loaded.
 };
 
 // In the order of SamplingBackend.
 constexpr std::array<Entry, 4> kBackends = {{
     {"reference", "pytorch", DeviceKind::cpu, sampling::reference_backend},
     {"cpu", "cpu", DeviceKind::cpu, sampling::cpu_backend},
-    {"cuda", "flashinfer", DeviceKind::cuda, nullptr},
-    {"intel_xpu", "intel_xpu", DeviceKind::xpu, nullptr},
+    {"cuda", "flashinfer", DeviceKind::cuda, sampling::gpu::cuda_backend},
+    {"intel_xpu", "intel_xpu", DeviceKind::xpu, sampling::gpu::sycl_backend},
 }};
 
 const Entry& entry_of(SamplingBackend backend) {
@@ -50,14 +51,10 @@ SamplingBackend backend_named(std::string_view name) {
 
 void check_fit(SamplingBackend backend, DeviceKind device) {
   const Entry& entry = entry_of(backend);
-  if (entry.device != device) {
+  const bool is_emulated = backend == SamplingBackend::intel_xpu && sampling::gpu::is_sycl_on_cpu();
+  if ((is_emulated ? DeviceKind::cpu : entry.device) != device) {
     fail(Code::invalid_argument, "the sampling backend '{}' runs on {}, not on the device '{}'",
          entry.name, name_of(entry.device), name_of(device));
-  }
-  if (entry.open == nullptr) {
-    fail(Code::unsupported,
-         "this build of Rollcast has no '{}' sampling backend for the device '{}'", entry.name,
-         name_of(device));
   }
 }
 
@@ -70,6 +67,7 @@ SamplingBackend choose_sampling_backend(std::string_view name, DeviceKind device
   // An NPU has no kernel: its engine copies the logits to the host.
   const bool copied = device == DeviceKind::npu && entry_of(backend).device == DeviceKind::cpu;
   check_fit(backend, copied ? DeviceKind::cpu : device);
+  entry_of(backend).open();
   return backend;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "rollcast/filter.h"
+#include "rollcast/speculative.h"
 #include "sampling/batch.h"
 
 namespace rollcast::sampling {
@@ -17,9 +18,16 @@ class Backend {
   virtual void sample(const Batch& batch, const SampleOutput& out) const = 0;
 
   virtual void filter(const Batch& batch, Filtered what, MatrixOutput out) const = 0;
+
+  // The shapes have been checked.
+  virtual void verify(const Drafts& drafts, const DraftSeeds& seeds, const Verdicts& out,
+                      const Launch& launch) const = 0;
+
+  virtual std::size_t workspace_bytes(const Batch& /*batch*/) const { return 0; }
+  virtual std::size_t workspace_bytes(const Drafts& /*drafts*/) const { return 0; }
 };
 
-// Throws if the choice cannot read memory on `device`, or is not in this build.
+// Throws if the choice cannot read memory on `device`, or cannot be loaded.
 const Backend& backend_for(std::optional<SamplingBackend> choice, DeviceKind device);
 
 }  // namespace rollcast::sampling

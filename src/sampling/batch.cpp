@@ -3,19 +3,15 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "base/limits.h"
-#include "sampling/philox.h"
+#include "base/random.h"
 
 namespace rollcast::sampling {
 namespace {
 
-// NaN is not.
-bool is_up_to(float value, float most) { return value >= 0 && value <= most; }
-
 template <typename T>
 void check_length(std::string_view name, const PerRow<T>& setting, std::size_t rows,
                   std::size_t outputs) {
-  if (setting.is_scalar() || setting.size() == rows || setting.size() == outputs) return;
+  if (setting.is_one_for_all() || setting.size() == rows || setting.size() == outputs) return;
   fail(Code::invalid_argument,
        "{} must be a scalar or have a value for each of the {} rows{}, got {}", name, rows,
        rows == outputs ? "" : fmt::format(" or the {} indices", outputs), setting.size());
@@ -54,9 +50,9 @@ Batch::Batch(const Matrix& input, const SampleOptions& options)
   check_range("top_logprobs", options.top_logprobs, 0, limits::kVocabTokens);
   check_range("mask_cap", options.mask_cap, 0, limits::kVocabTokens);
   check_settings();
-  if (!options.token_ids_per_row) {
+  if (!options.token_ids_per_row && input.device == DeviceKind::cpu) {
     for (const auto id : options.token_ids) check_range("token_ids", id, -1, input.columns - 1);
-  } else if (ids_per_output() * outputs_ != options.token_ids.size()) {
+  } else if (options.token_ids_per_row && ids_per_output() * outputs_ != options.token_ids.size()) {
     fail(Code::invalid_argument, "token_ids has {} values, which {} rows cannot share equally",
          options.token_ids.size(), outputs_);
   }
@@ -107,37 +103,31 @@ std::span<const std::int64_t> Batch::token_ids(std::size_t output) const {
   return options_->token_ids.subspan(options_->token_ids_per_row ? output * count : 0, count);
 }
 
-std::optional<Settings> Batch::settings(std::size_t output, std::uint64_t fresh_seed) const {
+CallSettings Batch::settings() const {
   const SampleOptions& options = *options_;
-  const auto rows = static_cast<std::size_t>(input_->rows);
-  const std::size_t row =
-      options.indices ? static_cast<std::size_t>((*options.indices)[output]) : output;
-  if (row >= rows) return std::nullopt;
-  const auto own = [&](const auto& setting) {
-    return setting[setting.size() == rows ? row : output];
-  };
-  const float temperature =
-      options.temperature[options.temperature.size() == outputs_ ? output : row];
-  const auto is_id = [&](std::int64_t id) { return id >= -1 && id < input_->columns; };
-  if (!is_up_to(temperature, limits::kTemperature) || !is_up_to(own(options.top_p), 1) ||
-      !is_up_to(own(options.min_p), 1) || options.position[output] < 0 ||
-      !std::ranges::all_of(token_ids(output), is_id)) {
-    return std::nullopt;
-  }
-  const auto top_k = static_cast<std::size_t>(std::max<std::int64_t>(own(options.top_k), 0));
-  const auto position = static_cast<std::uint64_t>(options.position[output]);
-  return Settings{
-      .input_row = row,
-      .greedy = temperature == 0,
-      .temperature = temperature == 0 ? 1 : temperature,
-      .top_k = top_k > 0 && top_k < vocab_ ? top_k : SIZE_MAX,
-      .top_p = own(options.top_p),
-      .min_p = own(options.min_p),
-      .order = options.order,
-      .random = options.seed ? random_bits((*options.seed)[output], position,
-                                           options.independent_rows ? output : 0)
-                             : random_bits(fresh_seed, 0, output),
-  };
+  return {.temperature = options.temperature,
+          .top_k = options.top_k,
+          .top_p = options.top_p,
+          .min_p = options.min_p,
+          .seed = options.seed ? *options.seed : fresh_random(),
+          .position = options.position,
+          .order = options.order,
+          .independent_rows = options.independent_rows || !options.seed,
+          .indices = options.indices ? options.indices->data() : nullptr,
+          .token_ids = options.token_ids.data(),
+          .ids_per_output = ids_per_output(),
+          .ids_stride = options.token_ids_per_row ? ids_per_output() : 0,
+          .rows = static_cast<std::size_t>(input_->rows),
+          .outputs = outputs_,
+          .vocab = vocab_,
+          .columns = input_->columns};
+}
+
+std::optional<Settings> Batch::settings_of(const CallSettings& call, std::size_t output) const {
+  const Settings settings = call.of(output);
+  const auto is_id = [&](std::int64_t id) { return call.is_id(id); };
+  if (!settings.is_valid || !std::ranges::all_of(token_ids(output), is_id)) return std::nullopt;
+  return settings;
 }
 
 }  // namespace rollcast::sampling

@@ -6,24 +6,9 @@
 #include <optional>
 #include <span>
 
-#include "rollcast/sample.h"
+#include "sampling/settings.h"
 
 namespace rollcast::sampling {
-
-// One output's settings, each in its range.
-struct Settings {
-  std::size_t input_row;
-  bool greedy;
-  float temperature;  // 1 when greedy.
-  std::size_t top_k;  // SIZE_MAX when off.
-  float top_p;
-  float min_p;
-  FilterOrder order;
-  std::uint64_t random;
-
-  bool has_top_k() const { return top_k != SIZE_MAX; }
-  bool has_top_p() const { return top_p < 1; }
-};
 
 void check_float_type(std::string_view name, DType dtype);
 
@@ -41,9 +26,11 @@ class Batch {
 
   std::span<const std::int64_t> token_ids(std::size_t output) const;
 
-  // Absent when one of the output's own values is out of range. Without seeds in the options,
-  // outputs draw from separate streams of `fresh_seed`.
-  std::optional<Settings> settings(std::size_t output, std::uint64_t fresh_seed) const;
+  // Without seeds in the options, its outputs draw from separate streams of a fresh one.
+  CallSettings settings() const;
+
+  // Absent when one of the output's own values is out of range. For settings in host memory.
+  std::optional<Settings> settings_of(const CallSettings& call, std::size_t output) const;
 
  private:
   void check_settings() const;

@@ -14,7 +14,8 @@ void filter(const Matrix& input, const SampleOptions& options, sampling::Filtere
                               .min_p = options.min_p,
                               .seed = 0,
                               .order = options.order,
-                              .input = options.input};
+                              .input = options.input,
+                              .launch = options.launch};
   const sampling::Batch batch(input, counted);
   sampling::check_float_type("the output", out.dtype);
   if (out.data == nullptr && input.rows > 0) fail(Code::invalid_argument, "the output is null");

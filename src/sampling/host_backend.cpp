@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "base/parallel.h"
-#include "base/random.h"
 #include "rollcast/threads.h"
 #include "sampling/float_mode.h"
 #include "sampling/philox.h"
@@ -105,12 +104,11 @@ OpenRow open_row(RowSolver& solver, const Batch& batch, const Settings& settings
   return {row, Scale(Exponential(solver.open(row, nullptr).max, 1)), false, true};
 }
 
-void filter_row(RowSolver& solver, const Batch& batch, std::size_t index, const void* next_row,
-                Filtered what, RowOutput out) {
+void filter_row(RowSolver& solver, const Batch& batch, const std::optional<Settings>& settings,
+                const void* next_row, Filtered what, RowOutput out) {
   const auto fill = [&](float value) {
     for (std::size_t id = 0; id < batch.vocab(); ++id) out.set(id, value);
   };
-  const std::optional<Settings> settings = batch.settings(index, 0);
   if (!settings) return fill(NAN);
   const auto [row, scale, is_empty, is_infinite] = open_row(solver, batch, *settings, next_row);
   const bool same_kind = (what == Filtered::logits) == (batch.options().input == InputKind::logits);
@@ -150,10 +148,10 @@ void for_each_output(const Batch& batch, FunctionRef<void(std::size_t, const voi
 }  // namespace
 
 void HostBackend::sample(const Batch& batch, const SampleOutput& all) const {
-  const std::uint64_t fresh_seed = batch.options().seed ? 0 : fresh_random();
+  const CallSettings call = batch.settings();
   for_each_output(batch, [&](std::size_t index, const void* next_row) {
     const SampleOutput out = row_of(all, index, batch.outputs());
-    const std::optional<Settings> settings = batch.settings(index, fresh_seed);
+    const std::optional<Settings> settings = batch.settings_of(call, index);
     if (!settings) return write_invalid(out);
     const OpenRow open = open_row(solver(), batch, *settings, next_row);
     if (!open.scale) return write_invalid(out);
@@ -164,9 +162,10 @@ void HostBackend::sample(const Batch& batch, const SampleOutput& all) const {
 }
 
 void HostBackend::filter(const Batch& batch, Filtered what, MatrixOutput out) const {
+  const CallSettings call = batch.settings();
   const std::size_t row_bytes = batch.vocab() * static_cast<std::size_t>(bits_of(out.dtype)) / 8;
   for_each_output(batch, [&](std::size_t index, const void* next_row) {
-    filter_row(solver(), batch, index, next_row, what,
+    filter_row(solver(), batch, batch.settings_of(call, index), next_row, what,
                {static_cast<std::byte*>(out.data) + index * row_bytes, out.dtype});
   });
 }

@@ -58,6 +58,8 @@ class HostBackend : public Backend {
  public:
   void sample(const Batch& batch, const SampleOutput& all) const final;
   void filter(const Batch& batch, Filtered what, MatrixOutput out) const final;
+  void verify(const Drafts& drafts, const DraftSeeds& seeds, const Verdicts& out,
+              const Launch& launch) const final;
 
  private:
   // The calling thread's own, so that scratch memory follows threads and not rows.

@@ -5,10 +5,12 @@
 #include <array>
 #include <cstdint>
 
+#include "sampling/anywhere.h"
+
 namespace rollcast::sampling {
 
-inline std::array<std::uint32_t, 4> philox(std::array<std::uint32_t, 4> counter,
-                                           std::array<std::uint32_t, 2> key) {
+ROLLCAST_ANYWHERE std::array<std::uint32_t, 4> philox(std::array<std::uint32_t, 4> counter,
+                                                      std::array<std::uint32_t, 2> key) {
   for (int round = 0; round < 10; ++round) {
     const std::uint64_t first = std::uint64_t{0xD2511F53} * counter[0];
     const std::uint64_t second = std::uint64_t{0xCD9E8D57} * counter[2];
@@ -22,7 +24,8 @@ inline std::array<std::uint32_t, 4> philox(std::array<std::uint32_t, 4> counter,
 }
 
 // `stream` tells apart rows that share a seed and a position and must still draw independently.
-inline std::uint64_t random_bits(std::uint64_t seed, std::uint64_t position, std::uint64_t stream) {
+ROLLCAST_ANYWHERE std::uint64_t random_bits(std::uint64_t seed, std::uint64_t position,
+                                            std::uint64_t stream) {
   const auto low = [](std::uint64_t x) { return static_cast<std::uint32_t>(x); };
   const auto words = philox({low(position), low(position >> 32), low(stream), low(stream >> 32)},
                             {low(seed), low(seed >> 32)});
@@ -30,8 +33,8 @@ inline std::uint64_t random_bits(std::uint64_t seed, std::uint64_t position, std
 }
 
 // Scales random bits to a point from 0 up to, but not including, `range`.
-inline std::uint64_t point_below(std::uint64_t range, std::uint64_t bits) {
-  return static_cast<std::uint64_t>(__uint128_t{range} * bits >> 64);
+ROLLCAST_ANYWHERE std::uint64_t point_below(std::uint64_t range, std::uint64_t bits) {
+  return high_product(range, bits);
 }
 
 }  // namespace rollcast::sampling

@@ -18,6 +18,11 @@ SampleSizes sample_sizes(const Matrix& logits, const SampleOptions& options) {
   return sampling::Batch(logits, options).sizes();
 }
 
+std::size_t workspace_bytes(const Matrix& logits, const SampleOptions& options) {
+  return sampling::backend_for(options.backend, logits.device)
+      .workspace_bytes(sampling::Batch(logits, options));
+}
+
 void sample(const Matrix& logits, const SampleOptions& options, const SampleOutput& out) {
   const sampling::Batch batch(logits, options);
   const SampleSizes sizes = batch.sizes();
@@ -32,6 +37,10 @@ void sample(const Matrix& logits, const SampleOptions& options, const SampleOutp
 }
 
 void sample(const Matrix& logits, const SampleOptions& options, SampleResult& result) {
+  if (logits.device != DeviceKind::cpu) {
+    fail(Code::invalid_argument, "logits on the device '{}' need a SampleOutput there",
+         name_of(logits.device));
+  }
   const SampleSizes sizes = sample_sizes(logits, options);
   SampleOutput out;
   for_each_field(

@@ -10,7 +10,7 @@ namespace rollcast::sampling {
 
 // For logits: the largest weighs exactly kTopWeight.
 struct Exponential {
-  Exponential(float row_max, float row_temperature)
+  ROLLCAST_ANYWHERE Exponential(float row_max, float row_temperature)
       : max(row_max),
         // The bound keeps the factors below finite.
         temperature(std::fmax(row_temperature, 0x1p-120F)),
@@ -18,24 +18,24 @@ struct Exponential {
         to_bits(kLog2E / temperature),
         deepest(-110.0F * temperature) {}
 
-  float weigh(float x) const {
+  ROLLCAST_ANYWHERE float weigh(float x) const {
     const float gap = std::fmax(x - max, deepest);
     const float whole = std::fma(gap, to_bits, kRounder);
     const float fraction = std::fma(gap, to_bits, kRounder - whole);
-    return std::bit_cast<float>(std::bit_cast<std::uint32_t>(polynomial(kExp2, fraction)) +
+    return std::bit_cast<float>(std::bit_cast<std::uint32_t>(polynomial<kExp2>(fraction)) +
                                 (std::bit_cast<std::uint32_t>(whole) << 23));
   }
 
   bool clamps(float x) const { return x - max < deepest; }
 
-  float logprob(float x, float log_whole) const {
+  ROLLCAST_ANYWHERE float logprob(float x, float log_whole) const {
     return std::fma(x - max, to_nats, -log_whole) + 0.0F;
   }
 
-  float value_of(float share) const {
+  ROLLCAST_ANYWHERE float value_of(float share) const {
     const float gap = temperature * log_of(share);
     const float nearest = max + gap;
-    return nearest - max < gap ? std::nextafter(nearest, kInfinity) : nearest;
+    return nearest - max < gap ? next_up(nearest) : nearest;
   }
 
   static constexpr float kLeast = kLowest;
@@ -50,26 +50,26 @@ struct Exponential {
 // For probabilities: a power of two takes the largest to from kTopWeight to twice that. Nothing is
 // rounded on the way, so a boundary that the input represents exactly is decided exactly.
 struct Linear {
-  explicit Linear(float row_max)
+  ROLLCAST_ANYWHERE explicit Linear(float row_max)
       : max(row_max),
-        exponent(std::ilogb(row_max)),
+        exponent(63 - leading_zeros(dyadic(row_max).mantissa) - dyadic(row_max).shift),
         // One float cannot hold the whole factor when the largest is tiny.
-        first(std::ldexp(1.0F, (kWeightBits - exponent) / 2)),
-        second(std::ldexp(1.0F, kWeightBits - exponent - (kWeightBits - exponent) / 2)) {}
+        first(power_of_two((kWeightBits - exponent) / 2)),
+        second(power_of_two(kWeightBits - exponent - (kWeightBits - exponent) / 2)) {}
 
-  float weigh(float x) const { return std::fmax(x, 0.0F) * first * second; }
+  ROLLCAST_ANYWHERE float weigh(float x) const { return std::fmax(x, 0.0F) * first * second; }
 
-  static bool clamps(float x) { return x < 0; }
+  ROLLCAST_ANYWHERE static bool clamps(float x) { return x < 0; }
 
-  float logprob(float x, float log_whole) const {
+  ROLLCAST_ANYWHERE float logprob(float x, float log_whole) const {
     if (x == 0) return -kInfinity;
     const auto [mantissa, shift] = dyadic(x);
     return log_scaled(mantissa, shift + exponent) - log_whole;
   }
 
-  float value_of(float share) const {
+  ROLLCAST_ANYWHERE float value_of(float share) const {
     const float nearest = std::fmax(share * max, kLeast);
-    return std::fma(share, max, -nearest) > 0 ? std::nextafter(nearest, kInfinity) : nearest;
+    return std::fma(share, max, -nearest) > 0 ? next_up(nearest) : nearest;
   }
 
   static constexpr float kLeast = FLT_TRUE_MIN;

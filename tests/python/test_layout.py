@@ -38,7 +38,7 @@ def part_of(path):
 
 def sources(folder):
     for path in (ROOT / folder).rglob("*"):
-        if path.suffix in (".h", ".cpp"):
+        if path.suffix in (".h", ".cpp", ".cu", ".cxx"):
             yield (
                 path.relative_to(ROOT / folder),
                 re.findall(r'#include (["<].*)[">]', path.read_text()),

@@ -241,7 +241,6 @@ TEST(BackendChoice, AMisfitIsRefusedNamingBoth) {
               Fails(Code::invalid_argument, "'cuda' runs on cuda, not on the device 'cpu'"));
   EXPECT_THAT(choice("cpu", DeviceKind::xpu),
               Fails(Code::invalid_argument, "'cpu' runs on cpu, not on the device 'xpu'"));
-  EXPECT_THAT(choice("auto", DeviceKind::xpu), Fails(Code::unsupported, "no 'intel_xpu'"));
   EXPECT_THAT(choice("triton", DeviceKind::cpu),
               Fails(Code::invalid_argument, "unknown sampling backend 'triton'"));
   const Floats row = {0};

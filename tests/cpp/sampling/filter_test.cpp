@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "sampling/from_host.h"
 #include "sampling/row.h"
 #include "sampling/support.h"
 
@@ -24,7 +25,8 @@ Floats filtered(Filter filter, SamplingBackend backend, const Floats& row, Sampl
                 DType dtype = DType::f32) {
   Floats memory(row.size() + 1, 77);
   options.backend = backend;
-  filter(matrix_of(row), options, {memory.data(), dtype});
+  filter_from_host(filter, matrix_of(row), options, std::as_writable_bytes(std::span(memory)),
+                   dtype);
   EXPECT_EQ(memory.back(), 77);
   Floats values(row.size());
   for (std::size_t id = 0; id < row.size(); ++id)

@@ -44,7 +44,7 @@ std::vector<Half> round_to(Floats& row) {
 
 TEST_P(EveryBackend, RunsTheInstructionSetThatTheSuiteAskedFor) {
   const std::int64_t target = GetParam().highway_target;
-  if (target == 0) GTEST_SKIP() << "the reference has no kernels";
+  if (target == 0) GTEST_SKIP() << "only the CPU's kernels have instruction sets";
   const std::size_t narrow = target == HWY_AVX2 ? 8 : 4;
   EXPECT_EQ(sampling::best_kernels().lanes(), target == HWY_AVX3 ? 16 : narrow);
 }
@@ -62,6 +62,40 @@ TEST_P(EveryBackend, GivesTheReferencesBitsFromEveryInputType) {
     if (!bf16.empty())
       input = {.data = bf16.data(), .dtype = DType::bf16, .columns = input.columns};
     ASSERT_TRUE(same_bits(run(input, options), by_reference(matrix_of(row), options))) << seed;
+  }
+}
+
+// Few enough calls to run under a GPU's sanitizer.
+TEST_P(EveryBackend, EachPathOfTheKernelsGivesTheReferencesBits) {
+  std::mt19937_64 random(3);
+  std::normal_distribution<float> normal(0, 2.2F);
+  Floats flat(40'001);
+  std::ranges::generate(flat, [&] { return normal(random); });
+  Floats tied = flat;
+  for (float& x : tied) x = std::round(x / 8);
+  // Likely tokens side by side, where no guess sees most of them.
+  Floats huddled = flat;
+  for (std::size_t id = 4; id < 8; ++id)
+    std::ranges::fill(std::span(huddled).subspan(id * 2048 + 17, 40), 14);
+  for (std::size_t id = 0; id < 4; ++id) huddled[id * 2048 + 8192] = 20;
+  const std::vector<std::int64_t> ids = {40'000, -1};
+  for (const Floats* row : {&flat, &tied, &huddled}) {
+    for (SampleOptions options : std::initializer_list<SampleOptions>{
+             {.token_ids = ids, .mask_cap = 5},
+             {.temperature = 0.0F, .top_logprobs = 3},
+             {.top_k = 50,
+              .top_p = .9F,
+              .order = FilterOrder::top_k_first,
+              .logprobs = false,
+              .mask_cap = 64},
+             {.top_k = 9000, .mask_cap = 1500},
+             {.top_p = .9F},
+             {.top_p = .95F},
+             {.top_p = .99999F},
+             {.top_p = .9F, .min_p = .01F, .order = FilterOrder::min_p_first}}) {
+      options.seed = random();
+      EXPECT_TRUE(same_bits(run(*row, options), by_reference(matrix_of(*row), options)));
+    }
   }
 }
 

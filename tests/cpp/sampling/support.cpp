@@ -5,9 +5,23 @@
 #include <algorithm>
 #include <numeric>
 
+#include "sampling/from_host.h"
+#include "sampling/gpu/gpu_backend.h"
+#include "tested_device.h"
+
 namespace rollcast {
 
 std::vector<Variant> variants() {
+  if (sampling::gpu::is_sycl_on_cpu()) {
+    std::vector<Variant> all;
+    for (const sampling::gpu::Geometry& one :
+         {sampling::gpu::Geometry{8, 64, 64}, {16, 256, 128}, {32, 128, 256}}) {
+      all.push_back({fmt::format("sycl_{}_{}_{}", one.width, one.part_threads, one.finish_threads),
+                     SamplingBackend::intel_xpu, 0, one});
+    }
+    return all;
+  }
+  if (tested_kind() == "cuda" && is_on_hardware()) return {{"cuda", SamplingBackend::cuda}};
   std::vector<Variant> all = {{"reference", SamplingBackend::reference, 0}};
   for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
     all.push_back({std::string("cpu_") + hwy::TargetName(target), SamplingBackend::cpu, target});
@@ -18,12 +32,16 @@ std::vector<Variant> variants() {
 INSTANTIATE_TEST_SUITE_P(, EveryBackend, testing::ValuesIn(variants()),
                          [](const auto& variant) { return variant.param.name; });
 
-void EveryBackend::SetUp() { hwy::SetSupportedTargetsForTest(GetParam().highway_target); }
+void EveryBackend::SetUp() {
+  hwy::SetSupportedTargetsForTest(GetParam().highway_target);
+  sampling::gpu::set_sycl_geometry(GetParam().geometry);
+}
+
 void EveryBackend::TearDown() { hwy::SetSupportedTargetsForTest(0); }
 
 SampleResult EveryBackend::run(const Matrix& logits, SampleOptions options) {
   options.backend = GetParam().backend;
-  return sample(logits, options);
+  return sample_from_host(logits, options);
 }
 
 SampleResult EveryBackend::run(const Floats& row, const SampleOptions& options) {

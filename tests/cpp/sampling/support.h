@@ -1,4 +1,5 @@
-// One suite runs on every back end, and on every instruction set that this processor has.
+// One suite runs on every back end, and on every instruction set that this processor has. With
+// ROLLCAST_SYCL_DEVICE=cpu or ROLLCAST_TEST_DEVICE=cuda, it runs on that alone.
 #pragma once
 
 #include <hwy/base.h>
@@ -10,7 +11,7 @@
 #include <vector>
 
 #include "expect_error.h"
-#include "rollcast/sample.h"
+#include "sampling/gpu/job.h"
 
 namespace rollcast {
 
@@ -22,7 +23,8 @@ inline constexpr float kInf = INFINITY;
 struct Variant {
   std::string name;
   SamplingBackend backend;
-  std::int64_t highway_target;
+  std::int64_t highway_target = 0;
+  std::optional<sampling::gpu::Geometry> geometry;  // On SYCL's CPU device.
 };
 
 std::vector<Variant> variants();

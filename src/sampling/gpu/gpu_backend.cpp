@@ -1,0 +1,225 @@
+#include "sampling/gpu/gpu_backend.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "base/fail.h"
+
+namespace rollcast::sampling::gpu {
+namespace {
+
+// Hands out a workspace piece by piece. From address 0, it only measures.
+class Carver {
+ public:
+  explicit Carver(std::byte* start = nullptr) : next_(std::bit_cast<std::uintptr_t>(start)) {}
+
+  template <typename T>
+  void give(T*& array, std::size_t size) {
+    array = std::bit_cast<T*>(next_);
+    next_ += (size * sizeof(T) + 7) / 8 * 8;
+  }
+
+  std::size_t bytes() const { return next_; }
+
+ private:
+  std::uintptr_t next_;
+};
+
+u32 ceiling(std::size_t size, u32 unit) { return static_cast<u32>((size + unit - 1) / unit); }
+
+void lay_out(Job& job, const Geometry& geometry, Carver& carver) {
+  const std::size_t outputs = job.settings.outputs;
+  job.chunks = ceiling(job.settings.vocab + kOctet - 1, geometry.width * kOctet);
+  job.parts = ceiling(job.chunks, geometry.part_threads / geometry.width * kChunksAtOnce);
+  // With more, selecting from the row itself costs about as much.
+  job.candidates = ceiling(job.settings.vocab, 2);
+  Workspace& space = job.workspace;
+  carver.give(space.masses, outputs * job.chunks);
+  carver.give(space.verdicts, outputs);
+  carver.give(space.candidates, outputs * job.candidates);
+  carver.give(space.maxima, outputs * job.chunks);
+  carver.give(space.samples, outputs * job.chunks);
+  carver.give(space.counts, outputs * job.chunks);
+  carver.give(space.minima, outputs * job.chunks);
+  carver.give(space.part_maxima, outputs * job.parts);
+}
+
+Job job_of(const Batch& batch) {
+  return {.input = batch.input(),
+          .settings = batch.settings(),
+          .is_probabilities = batch.options().input == InputKind::probabilities};
+}
+
+std::size_t bytes_for(Job job, const Geometry& geometry) {
+  Carver carver;
+  lay_out(job, geometry, carver);
+  return carver.bytes();
+}
+
+// Settings in device memory cannot be looked at, so for those the stage decides row by row.
+bool may_need_masses(const Job& job) {
+  CallSettings one = job.settings;
+  if (!one.temperature.is_scalar() || !one.top_k.is_scalar() || !one.top_p.is_scalar() ||
+      !one.min_p.is_scalar()) {
+    return true;
+  }
+  one.indices = nullptr;
+  one.rows = 1;
+  one.seed = std::uint64_t{0};
+  one.position = 0;
+  return needs_masses(job, one.of(0));
+}
+
+template <typename T>
+void check_setting(const Queue& queue, const PerRow<T>& setting, std::string_view name) {
+  if (setting.size() > 0) queue.check_holds(setting.values().data(), name);
+}
+
+void check_matrix(const Queue& queue, const Matrix& matrix, std::string_view name) {
+  if (matrix.rows == 0) return;
+  queue.check_holds(matrix.data, name);
+  if (std::bit_cast<std::uintptr_t>(matrix.data) % (matrix.dtype == DType::f32 ? 4 : 2) != 0) {
+    fail(Code::invalid_argument, "{} is not aligned to its elements", name);
+  }
+}
+
+// A kernel that met the host's memory, or another device's, would take the engine down.
+void check_memory(const Queue& queue, const Job& job) {
+  const CallSettings& call = job.settings;
+  check_matrix(queue, job.input, "the input");
+  check_setting(queue, call.temperature, "temperature");
+  check_setting(queue, call.top_k, "top_k");
+  check_setting(queue, call.top_p, "top_p");
+  check_setting(queue, call.min_p, "min_p");
+  check_setting(queue, call.seed, "seed");
+  check_setting(queue, call.position, "position");
+  if (call.indices != nullptr) queue.check_holds(call.indices, "indices");
+  if (call.ids_per_output > 0) queue.check_holds(call.token_ids, "token_ids");
+  if (job.rows_out.data != nullptr) queue.check_holds(job.rows_out.data, "the output");
+  for_each_field(
+      [&](std::string_view name, auto field) {
+        if (!field.empty()) queue.check_holds(field.data(), name);
+      },
+      job.out);
+}
+
+void launch_stages(Queue& queue, const Job& job) {
+  const std::size_t places = job.settings.outputs * job.parts;
+  if (places > INT32_MAX)
+    fail(Code::limit_exceeded, "a batch of {} rows is too large", job.settings.outputs);
+  queue.launch(Stage::scan, static_cast<u32>(places), &job);
+  if (may_need_masses(job)) queue.launch(Stage::weigh, static_cast<u32>(places), &job);
+  queue.launch(Stage::finish, static_cast<u32>(job.settings.outputs), &job);
+  if (job.rows_out.data != nullptr) queue.launch(Stage::spread, static_cast<u32>(places), &job);
+}
+
+// Returns the job of the draw between the two stages.
+Job lay_out(DraftJob& job, const Geometry& geometry, Carver& carver) {
+  const auto requests = static_cast<std::size_t>(std::max<std::int64_t>(job.drafts.requests, 0));
+  const std::int64_t vocab = job.drafts.target_probabilities.columns;
+  carver.give(job.rows, requests * static_cast<std::size_t>(vocab));
+  carver.give(job.row_seeds, requests);
+  const Matrix rows{.data = &job, .rows = job.drafts.requests, .columns = vocab};
+  const SampleOptions options{.seed = std::span(job.row_seeds, requests),
+                              .logprobs = false,
+                              .input = InputKind::probabilities};
+  const Batch batch(rows, options);
+  const SampleSizes sizes = batch.sizes();
+  Job draw = job_of(batch);
+  draw.input.data = job.rows;
+  for_each_field(
+      [&]<typename T>(std::string_view, std::span<T>& field, std::size_t size) {
+        T* array = nullptr;
+        carver.give(array, size);
+        field = {array, size};
+      },
+      draw.out, sizes);
+  job.tokens = draw.out.tokens.data();
+  job.valid = draw.out.valid.data();
+  lay_out(draw, geometry, carver);
+  return draw;
+}
+
+std::size_t bytes_for(const Drafts& drafts, const Geometry& geometry) {
+  DraftJob job{.drafts = drafts, .seeds = {.seed = 0}};
+  Carver carver;
+  lay_out(job, geometry, carver);
+  return carver.bytes();
+}
+
+}  // namespace
+
+std::size_t GpuBackend::workspace_bytes(const Batch& batch) const {
+  return launcher_.is_emulated() ? 0 : bytes_for(job_of(batch), launcher_.finest_geometry());
+}
+
+std::size_t GpuBackend::workspace_bytes(const Drafts& drafts) const {
+  return launcher_.is_emulated() ? 0 : bytes_for(drafts, launcher_.finest_geometry());
+}
+
+void GpuBackend::with_workspace(const Matrix& input, const Launch& launch, std::size_t bytes,
+                                FunctionRef<void(Queue&, std::byte*)> body) const {
+  // Not zeros, which would hide a kernel that reads what none has written.
+  std::vector<std::byte> own(launcher_.is_emulated() ? bytes : 0, std::byte{0xa5});
+  const std::span workspace = launcher_.is_emulated() ? std::span(own) : launch.workspace;
+  if (workspace.size() < bytes || std::bit_cast<std::uintptr_t>(workspace.data()) % 8 != 0) {
+    fail(Code::invalid_argument,
+         "this call needs a workspace of {} bytes, aligned to 8, and has {}", bytes,
+         workspace.size());
+  }
+  launcher_.with_queue(input.device_index, launch.stream, [&](Queue& queue) {
+    queue.check_holds(workspace.data(), "the workspace");
+    body(queue, workspace.data());
+  });
+}
+
+void GpuBackend::run(const Batch& batch, Job job) const {
+  if (batch.outputs() == 0) return;
+  with_workspace(batch.input(), batch.options().launch, bytes_for(job, launcher_.finest_geometry()),
+                 [&](Queue& queue, std::byte* workspace) {
+                   check_memory(queue, job);
+                   Carver carver(workspace);
+                   lay_out(job, queue.geometry(), carver);
+                   launch_stages(queue, job);
+                 });
+}
+
+void GpuBackend::sample(const Batch& batch, const SampleOutput& out) const {
+  Job job = job_of(batch);
+  job.out = out;
+  job.mask_cap = static_cast<u32>(batch.options().mask_cap);
+  job.top_logprobs = static_cast<u32>(batch.options().top_logprobs);
+  job.wants_logprobs = !out.logprobs.empty() || !out.top_ids.empty() || !out.token_logprobs.empty();
+  run(batch, job);
+}
+
+void GpuBackend::filter(const Batch& batch, Filtered what, MatrixOutput out) const {
+  Job job = job_of(batch);
+  job.rows_out = out;
+  job.wants_logits = what == Filtered::logits;
+  run(batch, job);
+}
+
+void GpuBackend::verify(const Drafts& drafts, const DraftSeeds& seeds, const Verdicts& out,
+                        const Launch& launch) const {
+  if (drafts.requests == 0) return;
+  with_workspace(drafts.target_probabilities, launch,
+                 bytes_for(drafts, launcher_.finest_geometry()),
+                 [&](Queue& queue, std::byte* workspace) {
+                   check_matrix(queue, drafts.draft_probabilities, "the draft's probabilities");
+                   check_matrix(queue, drafts.target_probabilities, "the target's probabilities");
+                   check_setting(queue, PerRow<std::int64_t>(drafts.tokens), "the draft's tokens");
+                   check_setting(queue, seeds.seed, "seed");
+                   check_setting(queue, seeds.position, "position");
+                   for (const auto array : {out.tokens, out.accepted, out.emitted})
+                     queue.check_holds(array.data(), "an output");
+                   DraftJob job{.drafts = drafts, .seeds = seeds, .out = out};
+                   Carver carver(workspace);
+                   const Job draw = lay_out(job, queue.geometry(), carver);
+                   queue.launch(Stage::judge, static_cast<u32>(drafts.requests), &job);
+                   launch_stages(queue, draw);
+                   queue.launch(Stage::settle, static_cast<u32>(drafts.requests), &job);
+                 });
+}
+
+}  // namespace rollcast::sampling::gpu

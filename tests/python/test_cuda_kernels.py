@@ -1,0 +1,34 @@
+"""What nvcc made of the kernels. A spill of registers fails the build itself."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from rollcast import _core
+
+KERNELS = Path(_core.__file__).parent / "lib/rollcast_sampling.fatbin"
+
+
+@pytest.fixture(scope="module")
+def instructions():
+    if not KERNELS.exists() and not shutil.which("nvcc"):
+        pytest.skip("there is no nvcc")
+    ptx = re.search(rb"\.version \d[^\0]+", KERNELS.read_bytes()).group().decode()
+    return set(re.findall(r"^\s*(?:@!?%\w+ )?([a-z][\w.]+)\s", ptx, re.MULTILINE))
+
+
+def matching(instructions, pattern):
+    return {name for name in instructions if re.search(pattern, name)}
+
+
+def test_no_arithmetic_is_approximate_flushed_or_left_free_to_fuse(instructions):
+    assert {"fma.rn.f32", "div.rn.f32", "mul.rn.f32", "cvt.rni.u64.f32"} <= instructions
+    assert matching(instructions, r"\.(approx|ftz|full)\b|^(add|sub|mul|mad)\.f32|f64") == set()
+
+
+def test_atomics_are_of_integers_and_within_a_block(instructions):
+    atomics = matching(instructions, r"^(atom|red)\.")
+    assert atomics
+    assert atomics == matching(atomics, r"\.shared\..*\.u32$")
