@@ -6,8 +6,9 @@ the GPU's cache. So the times are the device's, from memory, with no Python in t
 
 import argparse
 import statistics
+import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -42,23 +43,43 @@ def microseconds(call: Call, inputs: list[torch.Tensor]) -> float:
     return float(statistics.median(times))
 
 
-def flashinfer_calls(top_k: int) -> Iterator[Call]:
+def flashinfer_calls(top_k: int) -> dict[str, Call]:
     """Each of its ways from logits to a token."""
     if not find_spec("flashinfer"):
-        return
+        return {}
     ops = import_module("flashinfer.sampling")
-    seeded = {"seed": 1, "offset": 0}
+    seeded = {name: torch.ones(1, dtype=torch.int64, device="cuda") for name in ("seed", "offset")}
 
     def after_softmax(sampler: Callable[..., object], *arguments: Any, **keywords: Any) -> Call:
-        return lambda x: sampler(ops.softmax(x, TEMPERATURE), *arguments, **keywords, **seeded)
+        return lambda x: sampler(ops.softmax(x, TEMPERATURE), *arguments, **keywords)
 
     if top_k == 0:
-        yield after_softmax(ops.top_p_sampling_from_probs, 0.9)
-        return
-    for order in ("top_k_first", "joint"):
-        yield after_softmax(
-            ops.top_k_top_p_sampling_from_probs, top_k, 0.9, filter_apply_order=order
-        )
+        top_p = ops.top_p_sampling_from_probs
+        return {
+            "default": after_softmax(top_p, 0.9, **seeded),
+            "not deterministic": after_softmax(top_p, 0.9, deterministic=False, **seeded),
+        }
+    both, from_logits = ops.top_k_top_p_sampling_from_probs, ops.top_k_top_p_sampling_from_logits
+    calls: dict[str, Call] = {
+        "default": after_softmax(both, top_k, 0.9, **seeded),
+        "joint": after_softmax(both, top_k, 0.9, filter_apply_order="joint", **seeded),
+        "from logits": lambda x: from_logits(x / TEMPERATURE, top_k, 0.9, **seeded),
+    }
+    if find_spec("flashinfer.cake_sampling"):
+        cake = import_module("flashinfer.cake_sampling").top_k_top_p_sampling_from_probs
+        calls["Cake"] = after_softmax(cake, top_k, 0.9, philox_seed=1, philox_offset=0)
+    return calls
+
+
+def fastest(calls: dict[str, Call], inputs: list[torch.Tensor]) -> str:
+    times = {}
+    for name, call in calls.items():
+        try:
+            times[name] = microseconds(call, inputs)
+        except RuntimeError as error:  # Each supports only some GPUs and shapes.
+            print(f"FlashInfer's {name} is left out: {error}", file=sys.stderr)
+    best = min(times, key=times.__getitem__, default=None)
+    return f"{times[best]:.1f} ({best})" if best else "not run"
 
 
 def ours(top_k: int, **options: Any) -> Call:
@@ -77,11 +98,10 @@ def compare(kind: str, batch: int, *, with_peers: bool) -> None:
         times = [floor, *(microseconds(ours(top_k, **more), inputs) for more in options)]
         cells = [f"{one:.1f}" for one in times]
         if with_peers:
-            theirs = [microseconds(call, inputs) for call in flashinfer_calls(top_k)]
             sort = microseconds(
                 lambda x, k=top_k: by_sorting(x, TEMPERATURE, k, 0.9, 0), inputs[:16]
             )  # type: ignore[misc]
-            cells += [f"{min(theirs):.1f}" if theirs else "not installed", f"{sort:.0f}"]
+            cells += [fastest(flashinfer_calls(top_k), inputs), f"{sort:.0f}"]
         print(f"| {name} | {kind} | {batch} | {' | '.join(cells)} |", flush=True)
 
 

@@ -16,9 +16,15 @@ function(rollcast_kernels name output source)
 endfunction()
 
 if(ROLLCAST_NVCC)
+  execute_process(COMMAND ${ROLLCAST_NVCC} --version OUTPUT_VARIABLE nvcc_version)
+endif()
+if(nvcc_version MATCHES "release (9|10|11)\\.")
+  message(WARNING "The CUDA sampling kernels are left out, since ${ROLLCAST_NVCC} is older than 12")
+elseif(ROLLCAST_NVCC)
   execute_process(COMMAND ${ROLLCAST_NVCC} --list-gpu-arch OUTPUT_VARIABLE known_architectures)
   # The bits match the CPU's only with no contraction, and with exact division and subnormals.
   set(flags --fatbin --expt-relaxed-constexpr --fmad=false --prec-div=true --ftz=false)
+  list(APPEND flags --allow-unsupported-compiler)  # The host's compiler only preprocesses.
   foreach(architecture IN ITEMS 80 90 100)
     if(known_architectures MATCHES "compute_${architecture}\n")
       list(APPEND flags -gencode=arch=compute_${architecture},code=sm_${architecture})
@@ -33,6 +39,15 @@ if(ROLLCAST_NVCC)
 endif()
 
 if(ROLLCAST_ICPX)
+  # The same standard library as the rest, whose types the jobs are made of.
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    foreach(question IN ITEMS libgcc-file-name sysroot)
+      execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-${question}
+        OUTPUT_VARIABLE ${question} OUTPUT_STRIP_TRAILING_WHITESPACE)
+    endforeach()
+    cmake_path(GET libgcc-file-name PARENT_PATH gcc)
+    list(APPEND kernel_flags --gcc-install-dir=${gcc} --sysroot=${sysroot})
+  endif()
   # icpx has fast math on by default, and lets a device's division be inexact.
   rollcast_kernels(sycl_kernels librollcast_sycl.so ${gpu}/sycl/kernels.cxx ${ROLLCAST_ICPX}
     -fsycl -shared -fPIC -O2 -DNDEBUG -Wall -Wno-pass-failed -Wno-overriding-option -fp-model=precise -ffp-contract=off -no-ftz
