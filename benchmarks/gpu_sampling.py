@@ -9,6 +9,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -98,9 +99,8 @@ def compare(kind: str, batch: int, *, with_peers: bool) -> None:
         times = [floor, *(microseconds(ours(top_k, **more), inputs) for more in options)]
         cells = [f"{one:.1f}" for one in times]
         if with_peers:
-            sort = microseconds(
-                lambda x, k=top_k: by_sorting(x, TEMPERATURE, k, 0.9, 0), inputs[:16]
-            )  # type: ignore[misc]
+            sorting = partial(by_sorting, temperature=TEMPERATURE, top_k=top_k, top_p=0.9, min_p=0)
+            sort = microseconds(sorting, inputs[:16])
             cells += [fastest(flashinfer_calls(top_k), inputs), f"{sort:.0f}"]
         print(f"| {name} | {kind} | {batch} | {' | '.join(cells)} |", flush=True)
 

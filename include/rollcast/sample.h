@@ -56,7 +56,7 @@ class PerRow {
   constexpr std::span<const T> values() const { return values_; }
   constexpr std::size_t size() const { return values_.size(); }
   constexpr T operator[](std::size_t row) const {
-    return is_scalar_ ? scalar_ : values_.data()[is_shared_ ? 0 : row];
+    return is_scalar_ ? scalar_ : values_[is_shared_ ? 0 : row];
   }
 
  private:

@@ -3,7 +3,7 @@
 
 #include <nanobind/ndarray.h>
 
-#include <optional>
+#include <bit>
 #include <vector>
 
 #include "base/fail.h"
@@ -43,7 +43,7 @@ class Place {
   template <typename T>
   std::span<T> span_of(nb::handle array) {
     const auto& held = hold<T>(array);
-    return {static_cast<T*>(const_cast<void*>(held.data())), held.size()};
+    return {std::bit_cast<T*>(held.data()), held.size()};
   }
 
   // `value` is a number, or an array. One with no axes stands for every row.

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from rollcast.errors import InvalidInputError
 
-_TORCH_NAMES = {np.float32: "float32", np.int64: "int64", np.uint64: "int64"}
+_TORCH_NAMES: dict[type, str] = {np.float32: "float32", np.int64: "int64", np.uint64: "int64"}
 
 
 class Gpu:

@@ -110,7 +110,9 @@ def as_torch(bucket: list[Arrival], device: str) -> list[tuple[str, torch.Tensor
         dtype = getattr(torch, dtype_name.removeprefix("torch."))
         if data is None:
             return torch.empty(shape, dtype=dtype, device=device)
-        flat = torch.from_numpy(data) if isinstance(data, np.ndarray) else torch.from_dlpack(data)
+        # Looked up now, and under this name, because torch_npu replaces it.
+        wrap = torch.from_numpy if isinstance(data, np.ndarray) else vars(torch)["from_dlpack"]
+        flat: torch.Tensor = wrap(data)
         return flat.view(dtype).view(tuple(shape))
 
     return [(name, view(dtype, shape, data)) for name, dtype, shape, data in bucket]

@@ -291,15 +291,19 @@ def chain_speculative_sampling(
         raise InvalidInputError(f"the first three arguments must be {expected}, got {shapes}")
     if not hasattr(draft_probs, "reshape") or not hasattr(target_probs, "reshape"):
         raise InvalidInputError("draft_probs and target_probs must be tensors or NumPy arrays")
-    *draft, _, wrap = borrow(draft_probs.reshape(batch * length, vocab))
-    *target, beside, _ = borrow(target_probs.reshape(batch * (length + 1), vocab))
+    draft, draft_is_bfloat16, _, wrap = borrow(draft_probs.reshape(batch * length, vocab))
+    target, target_is_bfloat16, beside, _ = borrow(
+        target_probs.reshape(batch * (length + 1), vocab)
+    )
     if beside is not gpu:
         raise InvalidInputError("draft_probs and target_probs must be on one device")
     sizes = ((batch, length + 1), (batch,), (batch,))
     tokens, *counts = (gpu.empty(s, "int32") if gpu else wrap(np.empty(s, np.int32)) for s in sizes)
     randomness = Randomness(generator, seed, offset).native(gpu)
-    outputs = (borrow(array)[0] for array in (tokens, *counts))
-    _core.verify_drafts(*draft, drafts, *target, gpu, *randomness, *outputs)
+    outputs = borrow(tokens)[0], borrow(counts[0])[0], borrow(counts[1])[0]
+    _core.verify_drafts(
+        draft, draft_is_bfloat16, drafts, target, target_is_bfloat16, gpu, *randomness, *outputs
+    )
     totals = (maybe_output_accepted_token_num, maybe_output_emitted_draft_token_num)
     accepted, emitted = (
         count if total is None else into(total, total + count, "a count")

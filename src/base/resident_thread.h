@@ -1,5 +1,5 @@
-// Runs calls on one thread that lives as long as this does, for a library that keeps pointers into a
-// thread's own storage between them. For one caller at a time.
+// Runs calls on one thread that lives as long as this does, for a library that keeps pointers into
+// a thread's own storage between them. For one caller at a time.
 #pragma once
 
 #include <condition_variable>

@@ -19,7 +19,7 @@ constexpr std::size_t kBytesPerReport = 128 * limits::kMiB;
 StoreWriter::StoreWriter(std::shared_ptr<SharedMemory> memory, std::shared_ptr<Device> keeper,
                          ProgressCallback on_progress)
     : memory_(std::move(memory)), on_progress_(std::move(on_progress)) {
-  if (keeper) kept_.emplace(std::move(keeper));
+  if (keeper) kept_ = std::make_unique<DeviceWriter>(std::move(keeper));
 }
 
 void StoreWriter::claim(const std::string& name) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <unordered_set>
 #include <vector>
 
@@ -39,7 +38,7 @@ class StoreWriter {
   void add_to_host(std::span<const TensorView> tensors);
 
   std::shared_ptr<SharedMemory> memory_;
-  std::optional<DeviceWriter> kept_;
+  std::unique_ptr<DeviceWriter> kept_;
   ProgressCallback on_progress_;
   std::vector<ManifestEntry> entries_;
   std::unordered_set<std::string> names_;

@@ -41,18 +41,16 @@ class Chain {
         emitted = i;
       }
     }
-    out.accepted.data()[request_] = accepted;
-    out.emitted.data()[request_] = static_cast<std::int32_t>(emitted);
+    out.accepted[request_] = accepted;
+    out.emitted[request_] = static_cast<std::int32_t>(emitted);
     for (std::size_t i = 0; i <= length_; ++i) {
-      out.tokens.data()[target_row(i)] = i < emitted ? static_cast<std::int32_t>(token(i)) : -1;
+      out.tokens[target_row(i)] = i < emitted ? static_cast<std::int32_t>(token(i)) : -1;
     }
     return emitted;
   }
 
  private:
-  ROLLCAST_ANYWHERE std::int64_t token(std::size_t i) const {
-    return drafts_.tokens.data()[draft_row(i)];
-  }
+  ROLLCAST_ANYWHERE std::int64_t token(std::size_t i) const { return drafts_.tokens[draft_row(i)]; }
 
   // The high half of the stream keeps these numbers apart from those that drew the drafts.
   ROLLCAST_ANYWHERE std::uint64_t random(std::size_t i) const {

@@ -1,6 +1,8 @@
 // From a call's settings to one output's. A GPU does this itself, since they may lie in its memory.
 #pragma once
 
+#include <utility>
+
 #include "base/limits.h"
 #include "rollcast/sample.h"
 #include "sampling/philox.h"
@@ -70,8 +72,7 @@ struct CallSettings {
         .input_row = row,
         .greedy = heat == 0,
         .temperature = heat == 0 ? 1 : heat,
-        .top_k =
-            k > 0 && static_cast<std::size_t>(k) < vocab ? static_cast<std::size_t>(k) : SIZE_MAX,
+        .top_k = k > 0 && std::cmp_less(k, vocab) ? static_cast<std::size_t>(k) : SIZE_MAX,
         .top_p = p,
         .min_p = least,
         .order = order,

@@ -24,8 +24,8 @@ class DeviceSlots {
   // The owner for a view into that slot. One load uses one slot.
   std::shared_ptr<const void> lend(std::size_t slot);
 
-  // Decides for the next load. Copies are slow, but a loader that keeps a little of every bucket would
-  // come to hold a whole model, and with no room for a fresh slot it cannot keep even one.
+  // Decides for the next load. Copies are slow, but a loader that keeps a little of every bucket
+  // would come to hold a whole model, and with no room for a fresh slot it cannot keep even one.
   bool should_give_copies();
 
   // Call it when the views that the loader did not keep are gone. Null unless the slot is replaced.

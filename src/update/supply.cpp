@@ -53,7 +53,7 @@ std::optional<Supply::Location> Supply::locate(std::size_t tensor, Stage stage) 
 
 // A store that cannot be had here is left to the network, whose error says more if that fails too.
 std::optional<Supply::Memory> Supply::obtain(const Place& place) {
-  if (const auto store = setup_.station.shelf().find(place.store->id)) {
+  if (auto store = setup_.station.shelf().find(place.store->id)) {
     own_stores_.push_back(store);
     return store;
   }

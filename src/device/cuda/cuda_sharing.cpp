@@ -29,7 +29,7 @@ class Region {
     check(driver().cuMemAddressReserve(&address_, bytes_, 0, 0, 0), "reserve addresses");
     check(driver().cuMemMap(address_, bytes_, 0, handle_, 0), "map shared memory");
     is_mapped_ = true;
-    const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, {context_->device()}},
+    const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, context_->device()},
                                  CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     check(driver().cuMemSetAccess(address_, bytes_, &access, 1), "get access to shared memory");
     return pointer_to(address_);
@@ -49,7 +49,7 @@ CUmemAllocationProp CudaSharing::properties() const {
   CUmemAllocationProp properties{};
   properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
   properties.requestedHandleTypes = kByDescriptor;
-  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, {context_->device()}};
+  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, context_->device()};
   return properties;
 }
 

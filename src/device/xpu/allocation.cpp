@@ -33,8 +33,7 @@ Buffer allocate(const Gpu& gpu, std::size_t bytes, Audience audience) {
   check(ze().zeMemAllocDevice(context.handle, &wanted, size, kAlignment, gpu.device, &address),
         action);
   Buffer buffer(static_cast<std::byte*>(address), [context](std::byte* memory) {
-    if (!free_when_idle(context.handle, memory))
-      ze().zeMemFree(context.handle, memory);
+    if (!free_when_idle(context.handle, memory)) ze().zeMemFree(context.handle, memory);
   });
   // The driver finds the pages only on first use, which is too late to learn that there are none.
   check(ze().zeContextMakeMemoryResident(context.handle, gpu.device, address, size), action);

@@ -35,7 +35,7 @@ BroadcastDelivery::BroadcastDelivery(const DeliverySetup& setup, int me, Schedul
   quay_->berths = std::move(berths);
   plan_turns();
   plan_checks(setup.roster.receivers);
-  uploader_.emplace(
+  uploader_ = std::make_unique<Uploader>(
       setup,
       Uploader::Orders{
           .schedule = schedule_,
@@ -118,8 +118,8 @@ void BroadcastDelivery::launch(std::size_t bucket, const transport::Wait& wait) 
   uploader_->await(bucket, wait);
   council_.hear({});
   quay_->circle.token += 2;  // So ranks that have not made the same broadcasts will join anew.
-  under_way_.emplace([held = quay_, catalog = catalog_,
-                      turn = turns_[bucket]](const std::stop_token& stop) mutable {
+  under_way_ = std::make_unique<Errand>([held = quay_, catalog = catalog_, turn = turns_[bucket]](
+                                            const std::stop_token& stop) mutable {
     const std::shared_ptr<Quay> quay = std::move(held);  // So that it is let go of on this thread.
     if (!turn.broadcasts.empty()) quay->circle.communicator->broadcast(turn.broadcasts, stop);
     if (turn.to_check.empty()) return;

@@ -63,8 +63,8 @@ class BroadcastDelivery final : public Delivery {
   std::shared_ptr<Quay> quay_ = std::make_shared<Quay>();
   std::vector<Turn> turns_;
   std::unique_ptr<Stream> stream_;
-  std::optional<Uploader> uploader_;
-  std::optional<Errand> under_way_;
+  std::unique_ptr<Uploader> uploader_;
+  std::unique_ptr<Errand> under_way_;
   std::size_t landed_ = 0;
 };
 

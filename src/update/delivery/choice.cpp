@@ -70,7 +70,8 @@ class Chooser {
     std::optional<Schedule> direct = lanes_ ? open_for_direct() : std::nullopt;
     const auto relays = relays_for(direct ? direct->buffer_bytes : 0);
     if (direct) {
-      return std::make_unique<DirectDelivery>(setup_, std::move(*direct), std::move(*lanes_), relays);
+      return std::make_unique<DirectDelivery>(setup_, std::move(*direct), std::move(*lanes_),
+                                              relays);
     }
     if (lanes_) lanes_->open(0, 0, setup_.wait());
     warn_once(fmt::format("weights will reach the engine through host memory, which is slower: {}",
@@ -91,7 +92,7 @@ class Chooser {
         free = std::min(free, devices.emplace_back(setup_.garage.device_with(key))->free_bytes());
       }
       own.budget = static_cast<std::uint64_t>(setup_.memory_fraction * static_cast<double>(free));
-      lanes_.emplace(setup_.links, std::move(devices));
+      lanes_ = std::make_unique<Lanes>(setup_.links, std::move(devices));
     });
     if (failure) obstacle_ = *failure;
     if (Collective* collective = own_collective()) {
@@ -143,9 +144,9 @@ class Chooser {
 
   std::optional<std::size_t> bucket_bytes(std::span<const std::size_t> tensors,
                                           std::size_t buffers) const {
-    return fit_buckets(
-        device_bucket_sizes(manifest_, tensors, bids_[0].bucket_bytes, setup_.roster.bucket_limit, budget_),
-        buffers, budget_);
+    return fit_buckets(device_bucket_sizes(manifest_, tensors, bids_[0].bucket_bytes,
+                                           setup_.roster.bucket_limit, budget_),
+                       buffers, budget_);
   }
 
   bool has_communicator() {
@@ -211,7 +212,7 @@ class Chooser {
   Council council_;
   int me_ = 0;  // Among the receivers.
   Circle circle_;
-  std::optional<Lanes> lanes_;
+  std::unique_ptr<Lanes> lanes_;
   Collective* collective_ = nullptr;
   std::vector<Bid> bids_;
   std::size_t budget_ = SIZE_MAX;

@@ -58,6 +58,7 @@ std::unique_ptr<Delivery> choose_delivery(const DeliverySetup& setup,
 
 // `relays` are the receivers that pass on what they fetch from other hosts, this one among them.
 std::unique_ptr<Delivery> deliver_from_host(const DeliverySetup& setup,
-                                            std::span<const std::size_t> tensors, std::span<const Receiver> relays);
+                                            std::span<const std::size_t> tensors,
+                                            std::span<const Receiver> relays);
 
 }  // namespace rollcast

@@ -2,7 +2,8 @@
 
 namespace rollcast {
 
-DirectDelivery::DirectDelivery(const DeliverySetup& setup, Schedule schedule, Lanes lanes, std::span<const Receiver> relays)
+DirectDelivery::DirectDelivery(const DeliverySetup& setup, Schedule schedule, Lanes lanes,
+                               std::span<const Receiver> relays)
     : schedule_(std::move(schedule)), lanes_(std::move(lanes)), uploader_(setup, orders(relays)) {}
 
 Uploader::Orders DirectDelivery::orders(std::span<const Receiver> relays) {

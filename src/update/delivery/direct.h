@@ -9,7 +9,8 @@ namespace rollcast {
 class DirectDelivery final : public Delivery {
  public:
   // The lanes are open, with slots that fit the schedule.
-  DirectDelivery(const DeliverySetup& setup, Schedule schedule, Lanes lanes, std::span<const Receiver> relays);
+  DirectDelivery(const DeliverySetup& setup, Schedule schedule, Lanes lanes,
+                 std::span<const Receiver> relays);
 
   void describe(UpdateReport& report) const override;
   std::size_t buckets() const override { return schedule_.cargoes.size(); }

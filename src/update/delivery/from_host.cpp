@@ -21,7 +21,8 @@ std::size_t bucket_bytes_of(const DeliverySetup& setup) {
 
 class HostDelivery final : public Delivery {
  public:
-  HostDelivery(const DeliverySetup& setup, std::span<const std::size_t> tensors, std::span<const Receiver> relays)
+  HostDelivery(const DeliverySetup& setup, std::span<const std::size_t> tensors,
+               std::span<const Receiver> relays)
       : links_(setup.links),
         supply_(
             {setup.station, *setup.catalog, relays, setup.feed_id}, tensors,
@@ -58,7 +59,8 @@ class HostDelivery final : public Delivery {
 }  // namespace
 
 std::unique_ptr<Delivery> deliver_from_host(const DeliverySetup& setup,
-                                            std::span<const std::size_t> tensors, std::span<const Receiver> relays) {
+                                            std::span<const std::size_t> tensors,
+                                            std::span<const Receiver> relays) {
   return std::make_unique<HostDelivery>(setup, tensors, relays);
 }
 

@@ -8,6 +8,7 @@ namespace rollcast {
 namespace {
 
 class Audit : public testing::EmptyTestEventListener {
+ public:
   void OnTestEnd(const testing::TestInfo& /*test*/) override {
     // What was left behind on a collective that cannot abort goes when that times out.
     eventually([] {

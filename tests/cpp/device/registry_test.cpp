@@ -24,9 +24,8 @@ TEST(Registry, SaysWhyADeviceCannotBeOpened) {
 
 TEST(Registry, AnAbsentDriverIsNamedAndTheCpuIsTheDefault) {
   for (const DeviceSurvey& survey : survey_devices()) {
-    SKIP_UNLESS(survey.kind == DeviceKind::cpu ||
-                survey.problem.find("installed") != std::string::npos);
     if (survey.kind == DeviceKind::cpu) continue;
+    SKIP_UNLESS(survey.problem.find("installed") != std::string::npos);
     const std::string name = std::string(name_of(survey.kind)) + ":1";
     EXPECT_THAT([&] { open_device(name); },
                 Fails(Code::unsupported, name + "': " + survey.problem));

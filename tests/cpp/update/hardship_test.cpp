@@ -16,12 +16,15 @@ class PipelineInHardship : public testing::Test {
   static Shapes layers_of(int layers, int tensors, std::int64_t mib = 1) {
     Shapes shapes;
     for (int i = 0; i < layers * tensors; ++i) {
-      shapes.emplace_back(fmt::format("h.{}.w{}", i / tensors, i % tensors), DType::u8, Shape{mib << 20});
+      shapes.emplace_back(fmt::format("h.{}.w{}", i / tensors, i % tensors), DType::u8,
+                          Shape{mib << 20});
     }
     return shapes;
   }
 
-  static Buffer leave_20_mib(Device& device) { return device.allocate(device.free_bytes() - (20 << 20)); }
+  static Buffer leave_20_mib(Device& device) {
+    return device.allocate(device.free_bytes() - (20 << 20));
+  }
 };
 
 TEST_F(PipelineInHardship, StagesAreGivenUpBeforeALayerIsCut) {
@@ -30,7 +33,8 @@ TEST_F(PipelineInHardship, StagesAreGivenUpBeforeALayerIsCut) {
   server.register_checkpoint("step", Weights(1, layers_of(3, 12)).views);
   const Buffer others = leave_20_mib(*engine.device);
   EXPECT_EQ(server.update("step", engine.request()).stages, 1);
-  EXPECT_THAT(engine.events, testing::ElementsAre("check ", "begin", "load h.0.w0", "load h.1.w0", "load h.2.w0", "commit"));
+  EXPECT_THAT(engine.events, testing::ElementsAre("check ", "begin", "load h.0.w0", "load h.1.w0",
+                                                  "load h.2.w0", "commit"));
 }
 
 // Holds one tensor of each bucket until the next, as vLLM's layerwise reload can.
@@ -65,9 +69,11 @@ TEST_F(PipelineInHardship, ARankWithLargerBucketsDoesNotWaitForARelayThatHasPaus
   simulator::inject({Fault::open, 0});
   std::array<Straddler, 2> loaders;
   EXPECT_THAT(ranks.all([&](std::size_t rank) {
-    const auto report = ranks.servers[rank].update(metas, ranks.request(rank, loaders[rank]), {.timeout = 20s});
+    const auto report =
+        ranks.servers[rank].update(metas, ranks.request(rank, loaders[rank]), {.timeout = 20s});
     EXPECT_EQ(report.delivery, rank == 0 ? "host" : "direct");
-  }), Each("ok"));
+  }),
+              Each("ok"));
 }
 
 TEST_F(PipelineInHardship, AStoreThatCannotLeaveItsDeviceFailsOnlyWhoeverAsksForIt) {
@@ -88,7 +94,8 @@ TEST_F(PipelineInHardship, ACommunicatorIsNotKeptIfOnlySomeRanksMadeTheLastBroad
   Ranks ranks({"shared_memory"}, "aa");
   const std::array weights = {Weights(1, layered_model()), Weights(2, layered_model())};
   for (const std::size_t i : {0U, 1U}) {
-    ranks.servers[0].register_checkpoint(std::to_string(i), std::span(weights[i].views).subspan(2, 1));
+    ranks.servers[0].register_checkpoint(std::to_string(i),
+                                         std::span(weights[i].views).subspan(2, 1));
     ranks.servers[1].register_checkpoint(std::to_string(i), WeightSource());
   }
   ASSERT_THAT(ranks.update("1", {.partial = true}), Each("ok"));
@@ -101,9 +108,11 @@ TEST_F(PipelineInHardship, ACommunicatorIsNotKeptIfOnlySomeRanksMadeTheLastBroad
     fail(Code::cancelled, "interrupted");
   };
   EXPECT_THAT(ranks.all([&](std::size_t rank) {
-    ranks.servers[rank].update("0", ranks.request(rank, ranks.engines[rank]),
-                               {.partial = true, .on_progress = rank == 1 ? interrupt : ProgressCallback()});
-  }), Each(HasSubstr("interrupted")));
+    ranks.servers[rank].update(
+        "0", ranks.request(rank, ranks.engines[rank]),
+        {.partial = true, .on_progress = rank == 1 ? interrupt : ProgressCallback()});
+  }),
+              Each(HasSubstr("interrupted")));
   simulator::reset();
   ASSERT_THAT(ranks.update("1", {.partial = true}), Each("ok"));
   EXPECT_EQ(ranks.engines[1].live.bytes["h.0.a"], weights[1].bytes.at("h.0.a"));

@@ -104,11 +104,11 @@ class Kills : public testing::TestWithParam<Fabric> {
       };
       const std::string outcome = outcome_of([&] {
         const auto report = server.update(name, request,
-                      {.version = name,
-                       .ranks = {1, 2},
-                       .bucket_bytes = kBucketBytes,
-                       .timeout = 20s,
-                       .on_progress = on_progress});
+                                          {.version = name,
+                                           .ranks = {1, 2},
+                                           .bucket_bytes = kBucketBytes,
+                                           .timeout = 20s,
+                                           .on_progress = on_progress});
         if (is_on_accelerator() && rank != kSender && report.delivery != "broadcast") {
           throw std::runtime_error("it was not broadcast");
         }

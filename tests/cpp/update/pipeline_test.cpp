@@ -77,12 +77,13 @@ TEST_F(Pipeline, WhatIsKeptOnADeviceStillReachesOtherHosts) {
   Ranks joiner({"zmq"}, "b");
   EXPECT_THAT(joiner.update(source.gather("step")), Each("ok"));
   EXPECT_EQ(joiner.who_has(first), "y");
-  EXPECT_EQ(simulator::total("unpinned upload bytes"), is_on_double() ? size_of(first) : 0);  // The trainer's.
+  EXPECT_EQ(simulator::total("unpinned upload bytes"),
+            is_on_double() ? size_of(first) : 0);  // The trainer's.
 }
 
 // One tensor of four bytes, in a file that can be served from where it lies.
 std::filesystem::path file_in_shared_memory(const std::string& name) {
-  const std::string path =
+  std::filesystem::path path =
       fmt::format("/dev/shm/rollcast-test-{}-{}.safetensors", ::getpid(), name);
   std::string header = R"({")" + name + R"(":{"dtype":"U8","shape":[4],"data_offsets":[0,4]}})";
   header.resize(64, ' ');
@@ -229,7 +230,8 @@ TEST_F(PipelineOnDoubles, AnAllocationThatFailsAnywhereCostsOnlySpeed) {
 
 TEST_F(PipelineOnDoubles, RefusedSharingFallsBackToTheHost) {
   simulator::inject({Fault::open, 3});
-  for (int round = 0; round < 2; ++round) expect_an_update({"direct2", "direct2", "direct2", "host1"});
+  for (int round = 0; round < 2; ++round)
+    expect_an_update({"direct2", "direct2", "direct2", "host1"});
   EXPECT_EQ(ranks->engines[3].bytes_on_device, 0);
 }
 

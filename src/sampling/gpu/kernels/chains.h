@@ -43,9 +43,8 @@ ROLLCAST_DEVICE void judge(const Group& group, const DraftJob& job, JudgeMemory&
 ROLLCAST_DEVICE void settle(const Group& group, const DraftJob& job) {
   const u32 request = group.index();
   if (group.thread() > 0 || job.valid[request] == 0) return;
-  const auto last = static_cast<std::size_t>(job.out.emitted.data()[request]);
-  job.out.tokens.data()[Chain(job.drafts, job.seeds, request).target_row(last)] =
-      job.tokens[request];
+  const auto last = static_cast<std::size_t>(job.out.emitted[request]);
+  job.out.tokens[Chain(job.drafts, job.seeds, request).target_row(last)] = job.tokens[request];
 }
 
 }  // namespace rollcast::sampling::gpu

@@ -171,17 +171,17 @@ class Finisher {
     const float log_whole = job_.wants_logprobs ? log_mass(local_.mass) : 0;
     for (std::size_t i = group_.thread(); i < ids; i += group_.size()) {
       const auto id = static_cast<u32>(job_.settings.token_id(output, i));  // -1 is past the end.
-      out.token_logprobs.data()[output * ids + i] =
+      out.token_logprobs[output * ids + i] =
           id < row_.size ? scale_.logprob(row_[id], log_whole) : -kInfinity;
     }
     if (group_.thread() > 0) return;
     const float value = row_[token];
-    out.tokens.data()[output] = static_cast<std::int32_t>(token);
-    out.valid.data()[output] = 1;
-    out.kept_counts.data()[output] = static_cast<std::int32_t>(kept.count);
-    out.cutoffs.data()[output] = row_.is_infinite ? kInfinity : value_of(cutoff);
-    out.kept_logprobs.data()[output] = scale_.logprob(value, log_mass(kept.mass));
-    if (!out.logprobs.empty()) out.logprobs.data()[output] = scale_.logprob(value, log_whole);
+    out.tokens[output] = static_cast<std::int32_t>(token);
+    out.valid[output] = 1;
+    out.kept_counts[output] = static_cast<std::int32_t>(kept.count);
+    out.cutoffs[output] = row_.is_infinite ? kInfinity : value_of(cutoff);
+    out.kept_logprobs[output] = scale_.logprob(value, log_mass(kept.mass));
+    if (!out.logprobs.empty()) out.logprobs[output] = scale_.logprob(value, log_whole);
   }
 
   // The pool has the tokens down to `end`, of which the first `size` go into the list.
@@ -243,12 +243,12 @@ ROLLCAST_DEVICE void write_invalid(const Group& group, const Job& job) {
   List(group, job, false).pad(group, 0);
   const std::size_t ids = job.settings.ids_per_output;
   for (std::size_t i = group.thread(); i < ids; i += group.size()) {
-    out.token_logprobs.data()[output * ids + i] = NAN;
+    out.token_logprobs[output * ids + i] = NAN;
   }
   if (group.thread() > 0) return;
-  out.tokens.data()[output] = out.kept_counts.data()[output] = out.valid.data()[output] = 0;
-  out.cutoffs.data()[output] = out.kept_logprobs.data()[output] = NAN;
-  if (!out.logprobs.empty()) out.logprobs.data()[output] = NAN;
+  out.tokens[output] = out.kept_counts[output] = out.valid[output] = 0;
+  out.cutoffs[output] = out.kept_logprobs[output] = NAN;
+  if (!out.logprobs.empty()) out.logprobs[output] = NAN;
 }
 
 ROLLCAST_DEVICE void finish(const Group& group, const Job& job, FinishMemory& local) {
