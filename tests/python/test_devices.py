@@ -73,3 +73,10 @@ def test_a_push_is_told_where_workers_are_by_name_or_by_key():
             pusher.release()
             assert pusher.push(weights).delivery == "host"
         assert engine.has(weights)
+
+
+@pytest.mark.parametrize(("kind", "dlpack_type"), [("cuda", 2), ("xpu", 14), ("npu", 12)])
+def test_a_worker_gets_capsules_that_outlive_it_and_can_be_registered(processes, kind, dlpack_type):
+    script = Path(__file__).with_name("device_round_trip.py")
+    output = succeeded(processes.start(sys.executable, script, f"{kind}:3", **on_double(kind)))
+    assert json.loads(output) == [[dlpack_type, 3], [1, 8, 1, 0], [0, 1, 2, 3, 4]]
