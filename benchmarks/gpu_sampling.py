@@ -77,7 +77,7 @@ def fastest(calls: dict[str, Call], inputs: list[torch.Tensor]) -> str:
     for name, call in calls.items():
         try:
             times[name] = microseconds(call, inputs)
-        except RuntimeError as error:  # Each supports only some GPUs and shapes.
+        except Exception as error:  # Each supports only some GPUs and shapes.
             print(f"FlashInfer's {name} is left out: {error}", file=sys.stderr)
     best = min(times, key=times.__getitem__, default=None)
     return f"{times[best]:.1f} ({best})" if best else "not run"

@@ -9,7 +9,7 @@ set -uo pipefail
 cd "$(dirname "$0")" || exit
 export PATH="$PWD/bin:$PATH" PYTHONPATH="$PWD/python${PYTHONPATH:+:$PYTHONPATH}"
 export LD_LIBRARY_PATH="$PWD/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
-export ROLLCAST_TEST_DEVICE=cuda NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1
+export PYTHONUNBUFFERED=1 ROLLCAST_TEST_DEVICE=cuda NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1
 
 # Where NCCL is installed at all, it has mostly come with torch.
 nccl=$(python3 -c 'import nvidia.nccl as n; print(*n.__path__)' 2>/dev/null) &&
@@ -18,8 +18,13 @@ nccl=$(python3 -c 'import nvidia.nccl as n; print(*n.__path__)' 2>/dev/null) &&
 has_python() { python3 -c 'import pytest, rollcast, torch; assert torch.cuda.is_available()'; }
 
 sanitize() {
-  compute-sanitizer --tool "$1" --error-exitcode 1 rollcast_tests --gtest_brief=1 \
-    --gtest_filter='EveryBackend.EachPathOfTheKernels*:EveryBackend.NothingPast*:EveryBackend.Drafts*'
+  local tool status=0 tests='*.EachPathOfTheKernels*:*.NothingPast*:*.Drafts*:*.RowsWithNoOrdinary*'
+  tests+=':*.FiltersGoBy*:*.InfiniteLogits*:*.ABadPerRow*:*.WholeRowsOfManyParts*'
+  for tool in memcheck racecheck synccheck initcheck; do
+    compute-sanitizer --tool "$tool" --error-exitcode 1 rollcast_tests --gtest_brief=1 \
+      --gtest_filter="$tests" || status=1
+  done
+  return "$status"
 }
 
 run_part() {
@@ -30,7 +35,7 @@ run_part() {
     # On their own, since a process that has used CUDA cannot fork one that does.
     kills) rollcast_tests --gtest_brief=1 --gtest_filter='Kills*/zmq' ;;
     sampling) rollcast_tests --gtest_brief=1 --gtest_filter='EveryBackend.*' ;;
-    sanitizer) sanitize memcheck && sanitize racecheck && sanitize synccheck && sanitize initcheck ;;
+    sanitizer) sanitize ;;
     bench-sampling) has_python && python3 benchmarks/gpu_sampling.py ;;
     python) has_python && python3 -m pytest -q -rfE --rootdir=. -c /dev/null tests ;;
     bench-updates) if has_python; then python3 benchmarks/on_device.py; else

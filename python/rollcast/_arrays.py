@@ -111,9 +111,16 @@ def _exported(array: Any, name: str, gpu: Gpu | None) -> object:
     return gpu.export(gpu.upload(array, name) if isinstance(array, np.ndarray) else array)
 
 
-def ids(value: Any, name: str, max_axes: int, gpu: Gpu | None) -> object:
-    """Token ids or row numbers as the extension takes them."""
-    return _exported(_placed(value, name, np.int64, max_axes, gpu), name, gpu)
+def ids(value: Any, name: str, max_axes: int, gpu: Gpu | None, columns: int = 0) -> object:
+    """Token ids or row numbers as the extension takes them.
+
+    With `columns`, one list for all rows is checked before it goes where the extension cannot look.
+    """
+    array = _placed(value, name, np.int64, max_axes, gpu)
+    if columns and isinstance(array, np.ndarray) and array.ndim < 2:
+        for stray in array[(array < -1) | (array >= columns)]:
+            raise InvalidInputError(f"{name} must be from -1 to {columns - 1}, got {stray}")
+    return _exported(array, name, gpu)
 
 
 def setting(value: Any, name: str, dtype: Number, gpu: Gpu | None, spread: bool = False) -> object:

@@ -118,6 +118,7 @@ def sample(
         raise InvalidInputError(
             f"out must be a result that `sample` returned, got {type(out).__name__}"
         )
+    columns = logits.shape[-1] if gpu is not None and logits.ndim > 0 else 0
     outputs = _core.sample(
         source,
         is_bfloat16,
@@ -131,7 +132,7 @@ def sample(
         order,
         bool(logprobs),
         top_logprobs,
-        None if token_ids is None else ids(token_ids, "token_ids", 2, gpu),
+        None if token_ids is None else ids(token_ids, "token_ids", 2, gpu, columns),
         mask_cap,
         vocab_size,
         backend,

@@ -76,6 +76,8 @@ def test_what_cannot_be_used_there_is_named(gpu):
         rollcast.sample(LOGITS, top_p=torch.ones(4, device="meta"))
     with pytest.raises(ValueError, match="top_k must hold 64-bit integers, got torch"):
         rollcast.sample(LOGITS, top_k=torch.ones(4))
+    with pytest.raises(ValueError, match="token_ids must be from -1 to 299, got 300"):
+        _arrays.ids([0, 300], "token_ids", 2, gpu, columns=300)
     gpu.capturing = True
     with pytest.raises(ValueError, match="in a graph, top_k must be a scalar or on cpu"):
         rollcast.sample(LOGITS, top_k=[1] * 4)

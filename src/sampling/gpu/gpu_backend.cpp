@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/fail.h"
+#include "sampling/float_mode.h"
 
 namespace rollcast::sampling::gpu {
 namespace {
@@ -58,6 +59,7 @@ std::size_t bytes_for(Job job, const Geometry& geometry) {
 
 // Settings in device memory cannot be looked at, so for those the stage decides row by row.
 bool may_need_masses(const Job& job) {
+  const StandardFloatMode as_on_the_device;
   CallSettings one = job.settings;
   if (!one.temperature.is_scalar() || !one.top_k.is_scalar() || !one.top_p.is_scalar() ||
       !one.min_p.is_scalar()) {

@@ -105,6 +105,23 @@ TEST_P(EveryBackend, SoftmaxKeepsProbabilitiesFarBelowTheSmallestWeight) {
     EXPECT_NEAR(p[i], std::exp(row[i]), 1e-5 * std::exp(row[i]) + 2e-45);
 }
 
+TEST_P(EveryBackend, WholeRowsOfManyPartsAndOfNanHaveTheReferencesBits) {
+  std::mt19937_64 random(4);
+  Floats row = random_row(random, 20'011);
+  for (const float first : {0.0F, NAN}) {
+    row[0] = first;
+    for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
+      const auto bytes_by = [&](SamplingBackend backend) {
+        std::vector<std::byte> bytes(row.size() * sizeof(float));
+        filter_from_host(kept_probabilities, matrix_of(row), {.top_p = .99F, .backend = backend},
+                         bytes, dtype);
+        return bytes;
+      };
+      EXPECT_TRUE(bytes_by(GetParam().backend) == bytes_by(SamplingBackend::reference));
+    }
+  }
+}
+
 TEST_P(EveryBackend, FiltersGoByInputRowUnlessOnlyTheOutputsFit) {
   const Floats rows = {4, 3, 2, 1, 4, 3, 2, 1, 4, 3, 2, 1};
   const auto counts = [&](const std::vector<std::int64_t>& indices,

@@ -25,19 +25,28 @@ ROLLCAST_DEVICE void judge(const Group& group, const DraftJob& job, JudgeMemory&
   group.barrier();
   const Row target(job.drafts.target_probabilities, chain.target_row(local.last), vocab, 0);
   float* row = job.rows + group.index() * vocab;
+  // Returns this thread's largest.
+  const auto write = [&](const Row* draft) {
+    float max = 0;
+    for (u32 first = group.thread(); first < target.size; first += kOctet * group.size()) {
+      const Octet values = target.stored_every(group.size(), first);
+      const Octet drafted = draft ? draft->stored_every(group.size(), first) : Octet{};
+      ROLLCAST_UNROLL for (u32 i = 0; i < kOctet; ++i) {
+        const float value = draft ? excess_of(values[i], drafted[i]) : values[i];
+        if (first + i * group.size() < target.size) row[first + i * group.size()] = value;
+        max = Group::max_or_nan(max, value);
+      }
+    }
+    return max;
+  };
   if (chain.has_token(local.last)) {
     const Row draft(job.drafts.draft_probabilities, chain.draft_row(local.last), vocab, 0);
-    float max = 0;
-    for (u32 id = group.thread(); id < target.size; id += group.size()) {
-      row[id] = excess_of(target.stored(id), draft.stored(id));
-      max = Group::max_or_nan(max, row[id]);
-    }
+    const float max = write(&draft);
     Group::raise(&local.maximum, std::isnan(max) ? kNanKey : key_of(max));
     group.barrier();
     if (local.maximum > key_of(0) && local.maximum < key_of(kInfinity)) return;
   }
-  // After a whole chain, a padded draft, or a rejection that only rounding caused.
-  for (u32 id = group.thread(); id < target.size; id += group.size()) row[id] = target.stored(id);
+  write(nullptr);  // After a whole chain, a padded draft, or a rejection that only rounding caused.
 }
 
 ROLLCAST_DEVICE void settle(const Group& group, const DraftJob& job) {

@@ -18,7 +18,8 @@ ROLLCAST_DEVICE float guess(const Group& group, const Job& job, const Selector& 
   const u32 chunk_size = group.width() * kOctet;
   // The maxima alone bound a small count. A large one is estimated from the samples.
   const bool by_maxima = limit.count <= job.chunks / 2;
-  const bool by_mass = !by_maxima && limit.mass != kAnyMass;
+  // Where there are both limits, either would do, and a count this small is the safer bet.
+  const bool by_mass = limit.count > 16 * job.chunks && limit.mass != kAnyMass;
   const Kind scale = by_mass ? row_scale : for_counts(row_scale);
   const float top = scale.weigh(scale.max);
   const int shift = 23 + 6 - bits_in(selector.bins() - 1);  // The bins span 64 octaves.
@@ -44,10 +45,10 @@ ROLLCAST_DEVICE float guess(const Group& group, const Job& job, const Selector& 
   }
   const Mass spare = whole - limit.mass;
   const Tally aim =
-      by_mass ? Tally{kAnyCount, whole - spare / 2}
+      by_mass ? Tally{kAnyCount, whole - spare / 3}
               : Tally{by_maxima ? limit.count : 3 * limit.count / (2 * chunk_size) + 6, kAnyMass};
-  const u32 bin = selector.find_bin({0, 0}, aim).key;
-  if (bin == selector.bins() - 1) return Kind::kLeast;
+  // The last bin also has whatever is masked, as with -1e9, and that is best left out at first.
+  const u32 bin = lesser(selector.find_bin({0, 0}, aim).key, selector.bins() - 2);
 
   float weight = std::bit_cast<float>(std::bit_cast<u32>(top) - ((bin + 1) << shift)) * 0.999F;
   // A likely token that shares a chunk with a likelier one shows in neither figure.

@@ -97,10 +97,10 @@ ROLLCAST_DEVICE void store(const MatrixOutput& out, std::size_t at, float value)
     return;
   }
   const auto bits = std::bit_cast<u32>(value);
-  static_cast<std::uint16_t*>(out.data)[at] =
-      out.dtype == DType::f16
-          ? Group::narrow(value)
-          : static_cast<std::uint16_t>((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+  auto half = static_cast<std::uint16_t>((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+  // Devices differ in the NaN that they convert to.
+  if (out.dtype == DType::f16) half = std::isnan(value) ? 0x7e00 : Group::narrow(value);
+  static_cast<std::uint16_t*>(out.data)[at] = half;
 }
 
 ROLLCAST_DEVICE void spread(const Group& group, const Job& job) {
@@ -112,10 +112,7 @@ ROLLCAST_DEVICE void spread(const Group& group, const Job& job) {
   const auto write = [&](auto result_of) {
     for (u32 round = 0; round < kChunksAtOnce; ++round) {
       const auto id_of = [&](u32 i) { return first + (round * kOctet + i) * group.size(); };
-      Octet values{};
-      ROLLCAST_UNROLL for (u32 i = 0; i < kOctet; ++i) {
-        if (id_of(i) < row.size) values[i] = row.stored(id_of(i));
-      }
+      const Octet values = row.stored_every(group.size(), id_of(0));
       ROLLCAST_UNROLL for (u32 i = 0; i < kOctet; ++i) {
         if (id_of(i) >= row.size) break;
         store(job.rows_out, std::size_t{output} * row.size + id_of(i),

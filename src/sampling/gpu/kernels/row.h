@@ -34,6 +34,23 @@ struct Row {
     return from_half(reinterpret_cast<const std::uint16_t*>(data)[id]);
   }
 
+  // Every `step`-th value as it is stored, for a work-group that walks the row side by side. As in
+  // `load`, all the loads are under way before the first is used.
+  ROLLCAST_DEVICE Octet stored_every(u32 step, u32 first) const {
+    std::array<u32, kOctet> bits{};
+    ROLLCAST_UNROLL for (u32 i = 0; i < kOctet; ++i) {
+      const u32 id = first + i * step;
+      if (id < size && dtype == DType::f32) bits[i] = reinterpret_cast<const u32*>(data)[id];
+      if (id < size && dtype != DType::f32)
+        bits[i] = reinterpret_cast<const std::uint16_t*>(data)[id];
+    }
+    Octet values;
+    ROLLCAST_UNROLL for (u32 i = 0; i < kOctet; ++i) {
+      values[i] = dtype == DType::f32 ? std::bit_cast<float>(bits[i]) : from_half(bits[i]);
+    }
+    return values;
+  }
+
   // +inf logits share all the mass, as if they were 0 and the others -inf.
   ROLLCAST_DEVICE float seen(float value) const {
     if (!is_infinite) return value;
