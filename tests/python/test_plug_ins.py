@@ -40,7 +40,7 @@ def update(weights, folder):
     """What an engine that was started from `folder` is given to load."""
     config = SimpleNamespace(hf_config=None, revision=None)
     guide, received = guide_for(str(folder), config, whole_layers=False), {}
-    loader = _Callbacks(received.update, None)
+    loader = _Callbacks(received.update, None, "cpu")
     ps = rollcast.ParameterServer(auto_pg=False)
     ps.register_checkpoint("step", named_tensors=weights)
     ps.update(

@@ -126,7 +126,8 @@ def test_a_failure_in_the_last_bucket_which_their_server_overlooks_is_not_commit
 
 
 def test_an_engine_checks_their_servers_names_before_it_commits(their_server, tiny):
-    loader, guide = _Callbacks(list, pytest.fail), rollcast._core.Guide(tiny.a_folder, [], False)
+    loader = _Callbacks(list, pytest.fail, "cpu")
+    guide = rollcast._core.Guide(tiny.a_folder, [], False)
     with pytest.raises(rollcast.InvalidInputError, match="the model has no"):
         serve_update(their_server.address, loader, "cpu", guide)
     assert their_server.wait(60) == 0
