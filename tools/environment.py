@@ -56,6 +56,17 @@ def stock_checkpoint_engine() -> Path:
     return cached_folder("checkpoint-engine", [wheel, *imported], make)
 
 
+def official_clients() -> Path:
+    """A folder with the packages of OpenAI and Prometheus."""
+    wheels = [f"{name}=={version}" for name, version in pins("clients").items()]
+
+    def make(folder: Path) -> None:
+        pip = ["python", "-m", "pip", "install", "--quiet", "--root-user-action=ignore"]
+        subprocess.run([*pip, f"--target={folder}", *wheels], check=True)
+
+    return cached_folder("clients", wheels, make)
+
+
 def _libllama(prefix: Path) -> Path:
     requirement = pypi_requirement("llama-cpp-python")
     options = "-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF -DLLAMA_OPENSSL=OFF -DCMAKE_INSTALL_LIBDIR=lib"

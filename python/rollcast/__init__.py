@@ -9,6 +9,7 @@ from rollcast.errors import Error, InvalidInputError, OperationError, Unsupporte
 from rollcast.parameter_server import ParameterServer
 from rollcast.pushing import Pusher, UpdateReport, push
 from rollcast.sampling import SampleResult, sample
+from rollcast.training import masked_logprobs
 from rollcast.worker import ModuleWorker, update_weights_from_ipc
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "UpdateReport",
     "__version__",
     "get_num_threads",
+    "masked_logprobs",
     "ops",
     "push",
     "sample",

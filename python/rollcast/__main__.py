@@ -11,6 +11,7 @@ from rollcast.errors import Error
 DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FALLBACK_DEMO_MODEL = "openai-community/gpt2"
 _MODEL_FLAGS = ("--model", "--model-path", "--checkpoint-path")
+_WAIT_FLAGS = ("--checkpoint-engine-wait-weights-before-ready", "--wait-for-initial-weights")
 
 
 def _split_assignments(arguments: list[str]) -> list[str]:
@@ -45,6 +46,7 @@ def _resolve_model(command: str, arguments: list[str]) -> list[str]:
         return arguments
     load_format = _value_at(arguments, "--load-format")
     dummy = load_format is not None and arguments[load_format] == "dummy"
+    dummy = dummy or any(flag in arguments for flag in _WAIT_FLAGS)
     resolved = [*arguments[:at], _hub.download(name, weights=not dummy), *arguments[at + 1 :]]
     if command != "update" and "--served-model-name" not in arguments:
         resolved += ["--served-model-name", name]
@@ -79,6 +81,7 @@ def main() -> None:
         sys.exit(f"rollcast: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
+    os.environ.setdefault("ROLLCAST_PYTHON", sys.executable)  # It renders chat templates.
     program = Path(_core.__file__).parent / "bin/rollcast"
     os.execv(program, ["rollcast", *command, *arguments])
 

@@ -8,7 +8,14 @@ from pathlib import Path
 from rollcast.errors import Error
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
-_DESCRIPTIONS = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"]
+_DESCRIPTIONS = [
+    "chat_template.jinja",
+    "config.json",
+    "generation_config.json",
+    "special_tokens_map.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+]
 _INDEX = "model.safetensors.index.json"
 
 

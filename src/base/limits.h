@@ -39,8 +39,12 @@ inline constexpr std::size_t kAddressBytes = 65'536;
 inline constexpr std::size_t kPieceBytes = kMiB;
 
 inline constexpr std::size_t kRequestBodyBytes = 16 * kMiB;
-inline constexpr std::size_t kConnections = 512;
-inline constexpr std::size_t kQueuedRequests = 256;  // Leaves connections for the control routes.
+// Beyond one for each sample that can run or wait: for the control routes, and for idle clients.
+inline constexpr std::size_t kSpareConnections = 512;
+inline constexpr std::int64_t kSamplesPerRequest = 4096;
+// Tokens, logprobs and mask ids in one reply. Each takes up to about 150 bytes while it is made.
+inline constexpr std::size_t kReplyEntries = std::size_t{1} << 23;
+inline constexpr std::size_t kListedTokens = 1024;  // To score, or to stop at.
 inline constexpr std::int64_t kTopLogprobs = 128;
 inline constexpr std::size_t kStopStrings = 32;
 inline constexpr std::size_t kStopStringBytes = 1024;
@@ -51,6 +55,9 @@ inline constexpr std::chrono::milliseconds kPollInterval{20};
 inline constexpr std::chrono::seconds kPromptReply{5};
 // For last words: an error on its way to a peer, or a callback that was asked to stop.
 inline constexpr std::chrono::seconds kFarewell{1};
+// For the requests under way when a server is told to stop.
+inline constexpr std::chrono::seconds kDrain{5};
+inline constexpr std::chrono::seconds kChatTemplateTimeout{10};
 // Peers across a network send a beat this often, and count as dead after missing that many.
 inline constexpr std::chrono::milliseconds kBeatInterval{250};
 inline constexpr int kMissedBeats = 16;

@@ -2,11 +2,14 @@
 
 #include <fcntl.h>
 #include <fmt/ranges.h>
+#include <poll.h>
 #include <spawn.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 #include <optional>
 #include <thread>
@@ -22,14 +25,19 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 // Unlike fork, this neither copies a trainer's page tables nor runs its libraries' fork handlers.
-pid_t spawn(std::vector<std::string>& command, const Descriptor& output) {
+// An input of -1 is an empty one.
+pid_t spawn(std::vector<std::string>& command, int input, int output, int errors) {
   std::vector<char*> words(command.size() + 1);
   std::ranges::transform(command, words.begin(), [](std::string& word) { return word.data(); });
   posix_spawn_file_actions_t actions{};
   ::posix_spawn_file_actions_init(&actions);
-  ::posix_spawn_file_actions_adddup2(&actions, output.get(), STDOUT_FILENO);
-  ::posix_spawn_file_actions_adddup2(&actions, output.get(), STDERR_FILENO);
-  ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  ::posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+  ::posix_spawn_file_actions_adddup2(&actions, errors, STDERR_FILENO);
+  if (input >= 0) {
+    ::posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
+  } else {
+    ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  }
   pid_t pid = 0;
   const int error = ::posix_spawnp(&pid, words[0], &actions, nullptr, words.data(), environ);
   ::posix_spawn_file_actions_destroy(&actions);
@@ -49,6 +57,13 @@ std::optional<int> await_exit(pid_t pid, GiveUp give_up) {
   return status;
 }
 
+void end(pid_t pid) {
+  ::kill(pid, SIGKILL);
+  // One that is stuck in a driver cannot even die.
+  const auto deadline = Clock::now() + limits::kFarewell;
+  await_exit(pid, [&] { return Clock::now() > deadline; });
+}
+
 }  // namespace
 
 std::string output_of(std::vector<std::string> command, std::chrono::milliseconds patience) {
@@ -59,15 +74,10 @@ std::string output_of(std::vector<std::string> command, std::chrono::millisecond
   const auto is_flooding = [&] { return written() > limits::kProgramOutputBytes; };
   const std::string name = quote(fmt::to_string(fmt::join(command, " ")));
 
-  const pid_t pid = spawn(command, output);
-  auto deadline = Clock::now() + patience;
+  const pid_t pid = spawn(command, -1, output.get(), output.get());
+  const auto deadline = Clock::now() + patience;
   const auto status = await_exit(pid, [&] { return Clock::now() > deadline || is_flooding(); });
-  if (!status) {
-    ::kill(pid, SIGKILL);
-    // One that is stuck in a driver cannot even die.
-    deadline = Clock::now() + limits::kFarewell;
-    await_exit(pid, [&] { return Clock::now() > deadline; });
-  }
+  if (!status) end(pid);
   if (is_flooding()) {
     fail(Code::limit_exceeded, "{} wrote more than {} bytes", name, limits::kProgramOutputBytes);
   }
@@ -77,6 +87,49 @@ std::string output_of(std::vector<std::string> command, std::chrono::millisecond
   if (::pread(output.get(), text.data(), text.size(), 0) < 0) fail_errno("cannot read its output");
   if (*status != 0) fail(Code::unavailable, "{} failed, saying {}", name, quote(text));
   return text;
+}
+
+Coprocess::Coprocess(std::vector<std::string> command)
+    : name_(quote(fmt::to_string(fmt::join(command, " ")))) {
+  // Unlike a pipe, a socket can be written to without the risk of SIGPIPE.
+  std::array<int, 2> ends{};
+  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    fail_errno("cannot make a pair of sockets");
+  socket_ = Descriptor(ends[0]);
+  const Descriptor theirs(ends[1]);
+  pid_ = spawn(command, theirs.get(), theirs.get(), STDERR_FILENO);
+}
+
+Coprocess::~Coprocess() { end(pid_); }
+
+std::string Coprocess::ask(std::string line, std::size_t longest_answer,
+                           std::chrono::milliseconds patience) {
+  line += '\n';
+  std::string_view unsent = line;
+  std::string answer;
+  std::array<char, 65536> piece{};
+  const auto deadline = Clock::now() + patience;
+  while (!answer.ends_with('\n')) {
+    if (Clock::now() > deadline)
+      fail(Code::timeout, "{} did not answer within {} ms", name_, patience.count());
+    if (answer.size() > longest_answer)
+      fail(Code::limit_exceeded, "{} answered with more than {} bytes", name_, longest_answer);
+    pollfd wait{socket_.get(), static_cast<short>(unsent.empty() ? POLLIN : POLLOUT), 0};
+    if (::poll(&wait, 1, static_cast<int>(limits::kPollInterval.count())) <= 0) continue;
+    const ssize_t moved =
+        unsent.empty()
+            ? ::recv(socket_.get(), piece.data(), piece.size(), MSG_DONTWAIT)
+            : ::send(socket_.get(), unsent.data(), unsent.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (moved < 0 && (errno == EAGAIN || errno == EINTR)) continue;
+    if (moved <= 0) fail(Code::unavailable, "{} ended without an answer", name_);
+    if (unsent.empty()) {
+      answer.append(piece.data(), static_cast<std::size_t>(moved));
+    } else {
+      unsent.remove_prefix(static_cast<std::size_t>(moved));
+    }
+  }
+  answer.pop_back();
+  return answer;
 }
 
 }  // namespace rollcast

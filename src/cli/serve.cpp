@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <memory>
 
+#include "base/environment.h"
 #include "base/fail.h"
 #include "base/text.h"
 #include "cli/commands.h"
@@ -12,13 +13,15 @@ namespace rollcast::cli {
 namespace {
 
 // NOLINTBEGIN(concurrency-mt-unsafe): no other thread runs yet.
-void run(const serve::Options& options) {
+void run(serve::Options options) {
+  const auto package = this_program().parent_path().parent_path();
+  options.jinja = {variable("ROLLCAST_PYTHON").value_or("python3"), package / "_jinja.py"};
   // A wheel's module is linked to no libllama: the Python entry point finds one and names it here.
   const char* libllama = std::getenv("ROLLCAST_LIBLLAMA");
   if (libllama != nullptr && ::dlopen(libllama, RTLD_NOW | RTLD_GLOBAL) == nullptr) {
     fail(Code::unavailable, "cannot load libllama from {}: {}", quote(libllama), ::dlerror());
   }
-  const auto path = this_program().parent_path().parent_path() / "lib/librollcast_serve.so";
+  const auto path = package / "lib/librollcast_serve.so";
   void* module = ::dlopen(path.c_str(), RTLD_NOW);
   void* entry = module != nullptr ? ::dlsym(module, "rollcast_serve") : nullptr;
   if (entry == nullptr) {
@@ -42,7 +45,9 @@ void add_serve(CLI::App& program) {
   command.add_option("--host", options->host, "The address to listen on");
   command.add_option("--port", options->port, "The port to listen on; 0 picks a free one")
       ->check(CLI::Range(0, 65535));
-  command.add_option("--device", options->device, "Where the model runs");
+  command.add_option(
+      "--device", options->device,
+      "Where libllama runs the model: cpu, cuda, xpu or npu, with an optional :INDEX");
   command.add_option("--dtype", options->dtype,
                      "auto (the config's), float32, float16 or bfloat16");
   command.add_option("--sampling-backend", options->sampling_backend, "auto, cpu or reference");
@@ -62,8 +67,36 @@ void add_serve(CLI::App& program) {
       ->check(CLI::Range(0, 1 << 24));
   command
       .add_option("--max-running-requests", options->max_running_requests,
-                  "The most requests in one batch")
+                  "The most samples in one batch")
       ->check(CLI::Range(1, 128));
+  command
+      .add_option("--max-queued-requests", options->max_queued_requests,
+                  "The most samples that wait for the batch; more get status 429")
+      ->check(CLI::Range(0, 16384));
+  command
+      .add_option("--chunked-prefill-size", options->chunked_prefill_size,
+                  "The most tokens in one step")
+      ->check(CLI::Range(1, 8192));
+  command
+      .add_option("--sampling-mask-max-tokens", options->sampling_mask_max_tokens,
+                  "The largest sampling mask; a larger one fails its request")
+      ->check(CLI::Range(1, 1 << 21));
+  command.add_flag("--enable-deterministic-inference", options->deterministic,
+                   "Give a seeded request the same tokens and logprobs under any load");
+  command.add_flag("--checkpoint-engine-wait-weights-before-ready,--wait-for-initial-weights",
+                   options->wait_for_weights,
+                   "Read no checkpoint, and serve nothing until an update brings every tensor");
+  // A key that is empty by accident, as from an unset variable, must not open the server.
+  const CLI::Validator not_empty(
+      [](const std::string& key) { return key.empty() ? "the key is empty" : ""; }, "");
+  command.add_option("--api-key", options->api_key, "The bearer token that requests must carry")
+      ->envname("ROLLCAST_API_KEY")
+      ->check(not_empty);
+  command
+      .add_option("--admin-api-key", options->admin_api_key,
+                  "The bearer token that the control routes need")
+      ->envname("SGLANG_ADMIN_API_KEY")
+      ->check(not_empty);
   command.add_option("--update-timeout", options->update_timeout_s,
                      "Seconds to wait for a silent parameter server");
   command.callback([options] { run(*options); });

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace rollcast::serve {
 
@@ -19,12 +20,21 @@ struct Options {
   std::int64_t context_length = 0;    // 0: the model's, up to kDefaultTokens.
   std::int64_t max_total_tokens = 0;  // 0: the larger of the context length and kDefaultTokens.
   int max_running_requests = 32;
+  int max_queued_requests = 2048;
+  int chunked_prefill_size = 512;
+  int sampling_mask_max_tokens = 4096;
+  bool deterministic = false;
+  bool wait_for_weights = false;
   double update_timeout_s = 60;
+  std::string api_key;
+  std::string admin_api_key;
+  std::vector<std::string> jinja;  // The command that renders chat templates.
 };
 
 inline constexpr std::int64_t kDefaultTokens = 8192;
 
-// The first line on standard output starts with this and ends with the server's URL.
+// The lines on standard output start with these and end with the server's URL.
+inline constexpr const char* kWaitingPrefix = "Waiting for weights at ";
 inline constexpr const char* kReadyPrefix = "Ready at ";
 
 }  // namespace rollcast::serve

@@ -5,8 +5,10 @@
 
 #include <atomic>
 #include <cstdio>
+#include <cstdlib>
 
 #include "base/interrupt.h"
+#include "base/limits.h"
 #include "serve/routes/routes.h"
 
 namespace rollcast::serve {
@@ -18,49 +20,54 @@ void start_logging() {
   spdlog::cfg::load_env_levels("ROLLCAST_LOG");
 }
 
-// HTTP is up before the model is, so until `service` is set only /ping answers with 200.
-void add_routes(HttpServer& http, const std::atomic<Service*>& service) {
-  const auto with_service = [&service](Route route) -> Handler {
-    return [&service, route](std::string_view body, const Client& client) {
-      Service* loaded = service;
-      if (loaded == nullptr) fail(Code::unavailable, "the model is still loading");
-      return route(*loaded, body, client);
-    };
-  };
-  http.get("/ping",
-           [](std::string_view, const Client&) { return Response{.body = Json::object()}; });
-  http.get("/health", with_service(health));
-  http.get("/model_info", with_service(model_info));
-  http.post("/generate", with_service(generate));
-  http.post("/v1/completions", with_service(completions));
-  http.post("/update_weights_from_ipc", with_service(update_weights_from_ipc));
-  http.post("/weights_checker", with_service(weights_checker));
+void announce(std::string_view prefix, const HttpServer& http) {
+  fmt::print("{}{}\n", prefix, http.url());
+  std::fflush(stdout);
+}
+
+void describe(const Service& service) {
+  const Options& options = service.options;
+  const ModelConfig& config = service.model->config();
+  const bool has_own = options.load_format != "dummy" && !options.wait_for_weights;
+  spdlog::info("Loaded {}: {}, {}, {} weights, {} sampler", quote(options.served_model_name),
+               name_of(config.architecture), name_of(config.dtype), has_own ? "its own" : "random",
+               name_of(service.backend));
+}
+
+void shut_down(Service& service, HttpServer& http) {
+  spdlog::info("Shutting down");
+  service.updater.stop();
+  service.engine.stop(limits::kDrain);
+  if (http.stop(limits::kDrain)) return;
+  // A client that trickles its bytes holds a thread that nothing can interrupt.
+  spdlog::warn("Cutting off the clients that are still connected");
+  std::_Exit(0);
 }
 
 void run(const Options& options) {
   start_logging();
   std::optional<Service> service;
   std::atomic<Service*> published = nullptr;
-  HttpServer http(options.host,
-                  options.port);  // Last, so that its handlers end before the service.
-  add_routes(http, published);
+  // Last, so that its handlers end before the service.
+  HttpServer http(
+      options.host, options.port,
+      static_cast<std::size_t>(options.max_running_requests + options.max_queued_requests) +
+          limits::kSpareConnections);
+  add_routes(http, options, published);
   http.start();
 
   service.emplace(options);
   const Interrupt interrupt;
   published = &*service;
-  const ModelConfig& config = service->model->config();
-  spdlog::info("Loaded {}: {}, {}, {} weights, {} sampler",
-               quote(service->options.served_model_name), name_of(config.architecture),
-               name_of(config.dtype), options.load_format == "dummy" ? "random" : "its own",
-               name_of(service->backend));
-  fmt::print("{}{}\n", kReadyPrefix, http.url());
-  std::fflush(stdout);
-
+  describe(*service);
+  if (options.wait_for_weights) {
+    announce(kWaitingPrefix, http);
+    while (!interrupt.has_come() && !service->engine.status().weight_version)
+      std::this_thread::sleep_for(limits::kPollInterval);
+  }
+  if (!interrupt.has_come()) announce(kReadyPrefix, http);
   interrupt.wait();
-  spdlog::info("Shutting down");
-  service->updater.stop();
-  service->engine.stop();
+  shut_down(*service, http);
 }
 
 }  // namespace

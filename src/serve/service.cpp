@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "serve/model/invariance.h"
 #include "transport/wait.h"
 #include "update/messages.h"
 
@@ -15,10 +16,6 @@ namespace {
 Options checked(Options options) {
   if (std::error_code ignored; !std::filesystem::is_directory(options.model, ignored)) {
     fail(Code::not_found, "the model {} is not a folder", quote(options.model));
-  }
-  if (!options.device.starts_with("cpu")) {
-    fail(Code::unsupported, "the embedded server runs only on the CPU, not on {}",
-         quote(options.device));
   }
   transport::check_timeout(transport::Seconds(options.update_timeout_s));
   protocol::check_weight_version(options.weight_version);
@@ -40,9 +37,14 @@ Capacity capacity_for(const Options& options, const ModelConfig& config) {
     fail(Code::invalid_argument, "--context-length {} does not fit in --max-total-tokens {}",
          context, total);
   }
-  return {.sequences = static_cast<std::size_t>(options.max_running_requests),
+  const auto running = static_cast<std::size_t>(options.max_running_requests);
+  // Each running sample has a token in every step.
+  std::size_t step = std::max(running, static_cast<std::size_t>(options.chunked_prefill_size));
+  if (options.deterministic) step = std::min(step, Decoder::kInvariantStepTokens);
+  return {.sequences = std::min(running, step),
           .sequence_tokens = static_cast<std::size_t>(context),
-          .total_tokens = static_cast<std::size_t>(total)};
+          .total_tokens = static_cast<std::size_t>(total),
+          .step_tokens = step};
 }
 
 std::unique_ptr<Model> load_model(const Options& options) {
@@ -51,15 +53,17 @@ std::unique_ptr<Model> load_model(const Options& options) {
   capacity_for(options, config);
   Vocabulary vocabulary = read_vocabulary(options.model, config.vocab);
   std::optional<Checkpoint> checkpoint;
-  if (options.load_format != "dummy") checkpoint = Checkpoint::open(options.model);
+  if (options.load_format != "dummy" && !options.wait_for_weights)
+    checkpoint = Checkpoint::open(options.model);
   if (checkpoint && !checkpoint->warning().empty()) spdlog::warn("{}", checkpoint->warning());
 
-  auto model = std::make_unique<Model>(std::move(config), std::move(vocabulary));
+  auto model = std::make_unique<Model>(std::move(config), std::move(vocabulary), options.device);
   if (checkpoint) {
     within(quote(options.model), [&] { model->weights().load(*checkpoint); });
   } else {
     model->weights().randomize();
   }
+  if (options.deterministic) check_invariance(*model);
   return model;
 }
 
@@ -67,10 +71,16 @@ std::unique_ptr<Model> load_model(const Options& options) {
 
 Service::Service(const Options& chosen)
     : options(checked(chosen)),
-      device(open_device(options.device)),
-      backend(choose_sampling_backend(options.sampling_backend, device->kind())),
+      // libllama takes weights from the host's memory and leaves logits there, wherever it runs.
+      host(open_device("cpu")),
+      backend(choose_sampling_backend(options.sampling_backend, host->kind())),
       model(load_model(options)),
-      engine(*model, capacity_for(options, model->config()), backend, options.weight_version),
-      updater(engine, model->weights(), *device, transport::Seconds(options.update_timeout_s)) {}
+      chat_template(options.model, options.jinja),
+      engine(*model,
+             {capacity_for(options, model->config()),
+              options.deterministic ? Batching::invariant : Batching::fastest, backend},
+             static_cast<std::size_t>(options.max_queued_requests),
+             options.wait_for_weights ? std::nullopt : std::optional(options.weight_version)),
+      updater(engine, model->weights(), *host, transport::Seconds(options.update_timeout_s)) {}
 
 }  // namespace rollcast::serve

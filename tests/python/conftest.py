@@ -1,4 +1,5 @@
 import signal
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -7,6 +8,7 @@ import transformers
 import models
 from processes import Processes
 from server import Server
+from tools.environment import official_clients
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -24,6 +26,19 @@ def tiny(tmp_path_factory):
         a_folder=models.save(a, tmp_path_factory.mktemp("a"), "qwen"),
         b_folder=models.save(b, tmp_path_factory.mktemp("b"), "qwen"),
     )
+
+
+@pytest.fixture(scope="session")
+def slow_folder(tmp_path_factory):
+    """A model whose longest answer takes many minutes."""
+    model = models.make_model("qwen3", 0, num_hidden_layers=24, max_position_embeddings=60_000)
+    return models.save(model, tmp_path_factory.mktemp("slow"))
+
+
+@pytest.fixture(scope="session")
+def clients():
+    """Makes `openai` and `prometheus_client` importable."""
+    sys.path.append(str(official_clients()))
 
 
 @pytest.fixture

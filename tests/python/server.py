@@ -3,6 +3,7 @@
 import http.client
 import json
 import subprocess
+import time
 
 
 def rollcast(*arguments, **options):
@@ -13,11 +14,11 @@ def rollcast(*arguments, **options):
 
 
 class Server:
-    def __init__(self, folder, *flags, program="rollcast", env=None):
+    def __init__(self, folder, *flags, program="rollcast", env=None, says="Ready at"):
         command = [program, "serve", "--model", folder, "--port", "0", *map(str, flags)]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env)
         line = self.process.stdout.readline()
-        assert line.startswith("Ready at http://127.0.0.1:"), "the server did not start"
+        assert line.startswith(f"{says} http://"), "the server did not start"
         self.url = line.split()[-1]
         self.port = int(self.url.rsplit(":", 1)[1])
 
@@ -32,17 +33,18 @@ class Server:
             self.process.kill()
             self.process.stdout.close()
 
-    def open(self, path, body=None):
+    def open(self, path, body=None, **headers):
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)
         data = body if body is None or isinstance(body, bytes) else json.dumps(body)
         # The content type is what `curl -d` sends.
-        headers = {"Content-Type": "application/x-www-form-urlencoded", "Connection": "close"}
+        headers |= {"Content-Type": "application/x-www-form-urlencoded", "Connection": "close"}
         connection.request("GET" if body is None else "POST", path, data, headers)
         return connection.getresponse()
 
-    def call(self, path, body=None):
-        with self.open(path, body) as response:
-            return response.status, json.load(response)
+    def call(self, path, body=None, **headers):
+        with self.open(path, body, **headers) as response:
+            is_json = response.headers["Content-Type"] == "application/json"
+            return response.status, json.load(response) if is_json else response.read().decode()
 
     def ok(self, path, body=None):
         status, reply = self.call(path, body)
@@ -75,6 +77,16 @@ class Server:
 
     def version(self):
         return self.ok("/model_info")["weight_version"]
+
+    def metric(self, name):
+        lines = self.ok("/metrics").splitlines()
+        return next(float(x.split()[-1]) for x in lines if x.startswith(f"rollcast_{name} "))
+
+    def await_metric(self, name, value):
+        deadline = time.monotonic() + 60
+        while (found := self.metric(name)) != value:
+            assert time.monotonic() < deadline, f"{name} stays at {found}"
+            time.sleep(0.01)
 
 
 def generation(prompt, **sampling):

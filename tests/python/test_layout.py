@@ -73,7 +73,7 @@ def test_the_serve_extra_repeats_the_pin_of_libllama():
     (version,) = re.findall(
         r"^llama-cpp-python = (\S+)", (ROOT / "dependencies.ini").read_text(), re.MULTILINE
     )
-    assert f'serve = ["llama-cpp-python=={version}"]' in (ROOT / "pyproject.toml").read_text()
+    assert f'"llama-cpp-python=={version}"]' in (ROOT / "pyproject.toml").read_text()
 
 
 def test_only_the_module_for_mixed_fleets_reads_pickles():

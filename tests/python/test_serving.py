@@ -70,20 +70,26 @@ def test_more_requests_than_slots_or_cache_all_get_right_answers(tiny, server):
     assert any(reply["meta_info"]["cached_tokens"] >= 300 for reply in replies)
 
 
-def test_a_short_request_runs_beside_a_long_one_and_a_gone_client_frees_its_room(tmp_path):
-    folder = models.save(
-        models.make_model("qwen3", 0, num_hidden_layers=24, max_position_embeddings=60_000),
-        tmp_path,
-    )
+def test_samples_that_outgrow_the_cache_take_turns_and_lose_nothing(tiny, server):
+    body = {"prompt": PROMPT, "n": 4, "max_tokens": 600, "ignore_eos": True, "seed": 1}
+    order = [event["choices"][0]["index"] for event in server.stream("/v1/completions", body)]
+    assert set(order[:20]) == {0, 1, 2, 3}
+    assert len(set(order[-20:])) < 4
+    for reply in server.generate(PROMPT, n=4, max_new_tokens=600):
+        assert len(reply["output_ids"]) == 600
+        assert models.largest_error(tiny.a, PROMPT, reply) < 0.05
+
+
+def test_a_short_request_runs_beside_a_long_one_and_a_gone_client_frees_its_slot(slow_folder):
     # Either wait would take minutes if the long request had to finish first.
-    with Server(folder, "--max-total-tokens", 40_000) as server:
+    with Server(slow_folder, "--max-total-tokens", 40_000) as server:
         long = server.stream(
-            "/v1/completions", {"prompt": "a", "max_tokens": 39_900, "ignore_eos": True}
+            "/v1/completions", {"prompt": "a", "max_tokens": 39_999, "ignore_eos": True}
         )
         next(long)
         assert len(server.generate(PROMPT)["output_ids"]) == 12
         long.close()
-        assert len(server.generate(PROMPT, max_new_tokens=200)["output_ids"]) == 200
+        server.await_metric("running_samples", 0)
 
 
 def test_a_completion_and_its_stream_agree(server):
@@ -145,10 +151,22 @@ def test_the_end_token_and_stop_tokens_end_an_answer(tiny, server, tmp_path):
         ("/generate", [], "must be a JSON object"),
         ("/generate", {}, "either 'text' or 'input_ids'"),
         ("/generate", {"text": ""}, "'text' is empty"),
-        ("/generate", {"text": [3, 4]}, "one prompt"),
-        ("/generate", {"input_ids": "3 4"}, "one prompt"),
-        ("/v1/completions", {"prompt": ["a", "b"]}, "one prompt"),
-        ("/generate", {"text": ["a", "b"]}, "one prompt"),
+        ("/generate", {"text": [3, 4]}, "a string in 'text'"),
+        ("/generate", {"input_ids": "3 4"}, "a list of ids in 'input_ids'"),
+        ("/generate", {"text": ["a", [3]]}, "a string in 'text'"),
+        ("/generate", {"text": ["a", ""]}, "'text[1]' is empty"),
+        ("/generate", {"text": ["a", "b"], "rid": ["x"]}, "'rid' has 1 entries for 2 prompts"),
+        ("/generate", {"text": ["a"] * 3, "sampling_params": {"n": 2000}}, "6000 samples"),
+        ("/generate", {"text": "a", "logprob_start_len": 2}, "from -1 to 1, got 2"),
+        ("/generate", {"text": "a", "sampling_logprobs_mode": "support"}, "needs 'return_sampling"),
+        ("/generate", generation("a", logit_bias={"a": 1}), "must be token ids, got 'a'"),
+        ("/generate", generation("a", min_new_tokens=13), "from 0 to 12, got 13"),
+        ("/generate", generation("a", json_schema="{}"), "'json_schema' is not supported"),
+        ("/v1/completions", {"prompt": "a", "n": 2, "best_of": 3}, "'best_of' is supported only"),
+        ("/v1/completions", {"prompt": {"a": 1}}, "must be a string or a list of ids"),
+        ("/v1/chat/completions", {"messages": [{"role": "user", "content": "a"}]}, "no chat templ"),
+        ("/v1/chat/completions", {"messages": [{"role": "user"}]}, "[0]': 'content' is missing"),
+        ("/v1/chat/completions", {"messages": [], "tools": [{}]}, "'tools' is supported only"),
         ("/generate", {"text": "a" * 1_000_000}, "cannot fit the context length of 1500"),
         ("/generate", {"input_ids": [1024]}, "the id 1024"),
         ("/generate", {"input_ids": [1] * 1500}, "context length of 1500"),
@@ -160,7 +178,7 @@ def test_the_end_token_and_stop_tokens_end_an_answer(tiny, server, tmp_path):
             {"prompt": "a", "temperature": "hot"},
             "'temperature' must be a number",
         ),
-        ("/v1/completions", {"prompt": "a", "n": 2}, "'n' is supported only as 1"),
+        ("/v1/completions", {"prompt": "a", "n": 0}, "'n' must be from 1"),
         ("/v1/completions", {"max_tokens": 1}, "'prompt' is missing"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -1,58 +1,69 @@
 #include "serve/engine/engine.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/fail.h"
 #include "base/limits.h"
 
 namespace rollcast::serve {
+namespace {
 
-Engine::Pause::Pause(Engine& engine) : engine_(engine) {
+Error shutting_down() { return {Code::unavailable, "the server is shutting down"}; }
+
+}  // namespace
+
+Engine::Hold::Hold(Engine& engine) : engine_(engine) {
   std::unique_lock lock(engine.mutex_);
-  ++engine.pauses_waiting_;
+  ++engine.holds_waiting_;
   engine.changed_.wait(lock, [&] { return !engine.held_; });
-  --engine.pauses_waiting_;
+  --engine.holds_waiting_;
   engine.held_ = true;
 }
 
-Engine::Pause::~Pause() {
+Engine::Hold::~Hold() {
   const std::scoped_lock lock(engine_.mutex_);
+  engine_.sweep();
   engine_.held_ = false;
   engine_.changed_.notify_all();
 }
 
-void Engine::Pause::commit(const std::string& weight_version) {
+void Engine::Hold::commit(const std::string& weight_version) {
   engine_.batcher_.clear_cache();
   // Publish the version last: whoever sees it must also see every byte written before.
   const std::scoped_lock lock(engine_.mutex_);
+  for (Sequence* sequence : engine_.sequences()) sequence->forget_scores();
   engine_.weight_version_ = weight_version;
 }
 
-void Engine::Pause::spoil() {
+void Engine::Hold::spoil(std::string reason) {
   const std::scoped_lock lock(engine_.mutex_);
   engine_.weight_version_.reset();
+  engine_.why_no_weights_ = std::move(reason);
+  engine_.fail_all({Code::unavailable, engine_.why_no_weights_});
 }
 
-Engine::Engine(const Model& model, const Capacity& capacity, SamplingBackend backend,
-               std::string weight_version)
-    : capacity_(capacity),
+Engine::Engine(const Model& model, const BatchSettings& settings, std::size_t queue_depth,
+               std::optional<std::string> weight_version)
+    : tokenizer_(model.tokenizer()),
+      capacity_(settings.capacity),
+      queue_depth_(queue_depth),
       weight_version_(std::move(weight_version)),
-      batcher_(model, capacity, backend),
+      why_no_weights_("the server is waiting for its first weights"),
+      batcher_(model, settings, metrics_),
       thread_([this] { run(); }) {}
 
-Engine::~Engine() { stop(); }
+Engine::~Engine() { stop({}); }
 
-std::optional<std::string> Engine::weight_version() const {
+EngineStatus Engine::status() const {
   const std::scoped_lock lock(mutex_);
-  return weight_version_;
+  return {running_, queue_.size(), pause_.has_value(), weight_version_};
 }
 
 std::optional<Error> Engine::refusal() const {
-  if (stopping_) return Error(Code::unavailable, "the server is shutting down");
-  if (weight_version_) return std::nullopt;
-  return Error(Code::unavailable,
-               "an update failed half-way and left the weights mixed; nothing is served until an "
-               "update succeeds");
+  if (draining_) return shutting_down();
+  if (!weight_version_) return Error(Code::unavailable, why_no_weights_);
+  return std::nullopt;
 }
 
 void Engine::check_serving() const {
@@ -60,55 +71,123 @@ void Engine::check_serving() const {
   if (const auto error = refusal()) throw Error(*error);
 }
 
-std::shared_ptr<Generation> Engine::submit(GenerationRequest request) {
-  auto generation = std::make_shared<Generation>(std::move(request));
+bool Engine::submit(const std::shared_ptr<Generation>& generation) {
+  std::vector<Sequence> samples = Sequence::of(generation, tokenizer_, metrics_);
   const std::scoped_lock lock(mutex_);
   if (const auto error = refusal()) throw Error(*error);
-  std::erase_if(queue_, [](const auto& queued) { return queued->is_cancelled(); });
-  if (queue_.size() >= limits::kQueuedRequests) {
-    fail(Code::unavailable, "{} requests are already waiting; try again later", queue_.size());
-  }
-  queue_.push_back(generation);
+  std::erase_if(queue_, std::mem_fn(&Sequence::is_over));
+  // Those that have a free slot are about to leave the queue. And a request that is larger than the
+  // whole queue must not be told to try again for ever.
+  const std::size_t room = queue_depth_ + (pause_ ? 0 : capacity_.sequences - running_);
+  if (!queue_.empty() && queue_.size() + samples.size() > room) return false;
+  std::ranges::move(samples, std::back_inserter(queue_));
   changed_.notify_all();
-  return generation;
+  return true;
 }
 
-void Engine::stop() {
+void Engine::pause(PauseMode mode) {
+  const Hold hold(*this);
+  if (mode == PauseMode::retract) batcher_.clear_cache();
   const std::scoped_lock lock(mutex_);
-  stopping_ = true;
+  pause_ = mode;
+  if (mode != PauseMode::abort) return;
+  for (Sequence* sequence : sequences()) sequence->abort(weight_version_.value_or(""));
+}
+
+void Engine::resume() {
+  const std::scoped_lock lock(mutex_);
+  pause_.reset();
   changed_.notify_all();
+}
+
+void Engine::abort(std::string_view prefix) {
+  const Hold hold(*this);
+  const std::scoped_lock lock(mutex_);
+  for (Sequence* sequence : sequences()) {
+    if (sequence->request().id.starts_with(prefix)) sequence->abort(weight_version_.value_or(""));
+  }
+}
+
+bool Engine::flush_cache() {
+  const Hold hold(*this);
+  {
+    const std::scoped_lock lock(mutex_);
+    sweep();
+    if (running_ > 0 ? pause_ != PauseMode::retract : !pause_ && !queue_.empty()) return false;
+  }
+  batcher_.clear_cache();
+  return true;
+}
+
+void Engine::rename_weights(const std::string& weight_version) {
+  const Hold hold(*this);
+  const std::scoped_lock lock(mutex_);
+  if (const auto error = refusal()) throw Error(*error);
+  weight_version_ = weight_version;
+}
+
+void Engine::stop(std::chrono::milliseconds grace) {
+  {
+    std::unique_lock lock(mutex_);
+    draining_ = true;
+    changed_.wait_for(lock, grace, [this] { return pause_ || (running_ == 0 && queue_.empty()); });
+  }
+  const Hold hold(*this);
+  const std::scoped_lock lock(mutex_);
+  fail_all(shutting_down());
+  stopped_ = true;
+}
+
+// These three need both the lock and the batcher.
+std::vector<Sequence*> Engine::sequences() {
+  std::vector<Sequence*> all = batcher_.slots().running();
+  for (Sequence& queued : queue_) all.push_back(&queued);
+  return all;
+}
+
+void Engine::sweep() {
+  std::erase_if(queue_, std::mem_fn(&Sequence::is_over));
+  batcher_.slots().sweep();
+  running_ = batcher_.slots().running().size();
 }
 
 void Engine::fail_all(const Error& error) {
-  for (const auto& generation : std::exchange(queue_, {})) generation->fail(error);
-  batcher_.fail_all(error);
+  for (Sequence* sequence : sequences()) sequence->fail(error);
 }
 
 void Engine::run() {
   std::unique_lock lock(mutex_);
-  for (;;) {
-    changed_.wait(lock, [this] {
-      return !held_ && pauses_waiting_ == 0 &&
-             (stopping_ || !queue_.empty() || !batcher_.is_idle());
-    });
-    if (const auto error = refusal()) {
-      fail_all(*error);
-      if (stopping_) return;
+  while (!stopped_) {
+    if (held_ || holds_waiting_ > 0 || (running_ == 0 && queue_.empty())) {
+      changed_.wait(lock);
       continue;
     }
-    while (!queue_.empty() && batcher_.admit(queue_.front())) queue_.pop_front();
-    const std::string version = weight_version_.value_or("");
-    held_ = true;
-    lock.unlock();
-    try {
-      batcher_.step(version);
-    } catch (...) {
-      batcher_.fail_all(current_error());
+    sweep();
+    if (!pause_ && weight_version_) {
+      step(lock, std::string(*weight_version_));
+    } else {  // It looks up now and then, for clients that have left.
+      changed_.wait_for(lock, 5 * limits::kPollInterval);
     }
-    lock.lock();
-    held_ = false;
     changed_.notify_all();
   }
+}
+
+void Engine::step(std::unique_lock<std::mutex>& lock, const std::string& weight_version) {
+  Slots& slots = batcher_.slots();
+  slots.balance(queue_);
+  running_ = slots.running().size();
+  if (running_ == 0) return;
+  held_ = true;
+  lock.unlock();
+  try {
+    batcher_.step(weight_version);
+  } catch (...) {
+    for (Sequence* sequence : slots.running()) sequence->fail(current_error());
+    batcher_.clear_cache();
+  }
+  lock.lock();
+  held_ = false;
+  sweep();
 }
 
 }  // namespace rollcast::serve

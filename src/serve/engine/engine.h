@@ -1,4 +1,4 @@
-// The thread that runs the model, the queue before it, and the pause in which its weights change.
+// The thread that runs the model, the queue before it, and the hold in which its weights change.
 // Thread-safe.
 #pragma once
 
@@ -14,57 +14,87 @@
 
 namespace rollcast::serve {
 
+// What becomes of the samples under way, as in SGLang.
+enum class PauseMode : std::uint8_t {
+  abort,     // They end, with what they have.
+  retract,   // They wait, and give up their cache.
+  in_place,  // They wait.
+};
+
 class Engine {
  public:
   // Holds the engine between two steps for as long as it lives. Requests wait in the queue.
-  class Pause {
+  class Hold {
    public:
-    explicit Pause(Engine& engine);
-    Pause(const Pause&) = delete;
-    Pause& operator=(const Pause&) = delete;
-    ~Pause();
+    explicit Hold(Engine& engine);
+    Hold(const Hold&) = delete;
+    Hold& operator=(const Hold&) = delete;
+    ~Hold();
 
     // The weights are whole and new, so nothing computed from the old ones survives.
     void commit(const std::string& weight_version);
 
-    // The weights are partly old and partly new: every request fails until a commit.
-    void spoil();
+    // The weights are not a model's: every request fails with `reason` until a commit.
+    void spoil(std::string reason);
 
    private:
     Engine& engine_;
   };
 
-  Engine(const Model& model, const Capacity& capacity, SamplingBackend backend,
-         std::string weight_version);
+  // Without a version, it refuses requests until the first commit.
+  Engine(const Model& model, const BatchSettings& settings, std::size_t queue_depth,
+         std::optional<std::string> weight_version);
   ~Engine();
 
   const Capacity& capacity() const { return capacity_; }
-
-  // Absent while the weights are mixed.
-  std::optional<std::string> weight_version() const;
+  Metrics& metrics() { return metrics_; }
+  EngineStatus status() const;
 
   // Throws the reason why requests are refused, if there is one.
   void check_serving() const;
 
-  // The request fits the capacity.
-  std::shared_ptr<Generation> submit(GenerationRequest request);
+  // Each request fits the capacity. False if the queue has no room for them all.
+  [[nodiscard]] bool submit(const std::shared_ptr<Generation>& generation);
 
-  // Fails what is queued or running, and whatever comes later.
-  void stop();
+  // Requests that come during a pause wait for its end.
+  void pause(PauseMode mode);
+  void resume();
+
+  // Ends the samples, queued or running, whose request's id starts with `prefix`.
+  void abort(std::string_view prefix);
+
+  // False while samples are under way, unless they were retracted.
+  [[nodiscard]] bool flush_cache();
+
+  void rename_weights(const std::string& weight_version);
+
+  // Refuses new requests, and fails those that have not ended after `grace`.
+  void stop(std::chrono::milliseconds grace);
 
  private:
   void run();
+  void step(std::unique_lock<std::mutex>& lock, const std::string& weight_version);
   std::optional<Error> refusal() const;
+  std::vector<Sequence*> sequences();
+  void sweep();
   void fail_all(const Error& error);
 
+  const Tokenizer& tokenizer_;
   Capacity capacity_;
+  std::size_t queue_depth_;
+  Metrics metrics_;
+
   mutable std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<std::shared_ptr<Generation>> queue_;
+  std::deque<Sequence> queue_;
+  std::size_t running_ = 0;
   std::optional<std::string> weight_version_;
-  int pauses_waiting_ = 0;
-  bool stopping_ = false;
-  bool held_ = false;  // Whoever set this, a step or a pause, owns the batcher and the weights.
+  std::string why_no_weights_;
+  std::optional<PauseMode> pause_;
+  bool draining_ = false;
+  bool stopped_ = false;
+  int holds_waiting_ = 0;
+  bool held_ = false;  // Whoever set this, a step or a Hold, owns the batcher and the weights.
   Batcher batcher_;
   std::jthread thread_;
 };

@@ -1,29 +1,52 @@
 #include "serve/engine/generation.h"
 
+#include <fmt/format.h>
+
+#include <utility>
+
+#include "base/limits.h"
+
 namespace rollcast::serve {
 
-void Generation::push(Step step) {
-  const std::scoped_lock lock(mutex_);
-  steps_.push_back(std::move(step));
-  changed_.notify_one();
+Generation::Generation(std::vector<GenerationRequest> requests, bool streamed)
+    : requests_(std::move(requests)), streamed_(streamed) {
+  for (const GenerationRequest& request : requests_)
+    request_of_.insert(request_of_.end(), request.samples, &request);
+}
+
+bool Generation::has_news() const {
+  return error_ || (streamed_ ? !outputs_.empty() : finished_ == samples());
+}
+
+void Generation::push(Output output) {
+  std::unique_lock lock(mutex_);
+  if (cancelled_) return;
+  entries_ += output.entries();
+  if (entries_ > limits::kReplyEntries) {
+    lock.unlock();
+    fail({Code::limit_exceeded,
+          fmt::format("the reply has grown past {} tokens, logprobs and mask ids; ask for fewer "
+                      "samples in one request",
+                      limits::kReplyEntries)});
+    return;
+  }
+  if (output.finish) ++finished_;
+  outputs_.push_back(std::move(output));
+  if (has_news()) changed_.notify_one();
 }
 
 void Generation::fail(const Error& error) {
   const std::scoped_lock lock(mutex_);
-  error_ = error;
+  if (!error_) error_ = error;
+  cancel();
   changed_.notify_one();
 }
 
-std::optional<Step> Generation::next(std::chrono::milliseconds patience) {
+std::vector<Output> Generation::take(std::chrono::milliseconds patience) {
   std::unique_lock lock(mutex_);
-  changed_.wait_for(lock, patience, [this] { return !steps_.empty() || error_; });
-  if (steps_.empty()) {
-    if (error_) throw Error(*error_);
-    return std::nullopt;
-  }
-  Step step = std::move(steps_.front());
-  steps_.pop_front();
-  return step;
+  changed_.wait_for(lock, patience, [this] { return has_news(); });
+  if (outputs_.empty() && error_) throw Error(*error_);
+  return std::exchange(outputs_, {});
 }
 
 }  // namespace rollcast::serve

@@ -1,79 +1,58 @@
-// One request, and the tokens on their way from the engine's thread to the client's.
+// One HTTP request's prompts, and their outputs on the way from the engine's thread to the
+// client's. Thread-safe.
 #pragma once
 
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
-#include <deque>
 #include <mutex>
 #include <optional>
-#include <string>
-#include <variant>
 #include <vector>
 
 #include "rollcast/error.h"
-#include "serve/model/config.h"
+#include "serve/engine/output.h"
+#include "serve/engine/request.h"
 
 namespace rollcast::serve {
 
-struct GenerationRequest {
-  std::vector<Token> prompt;
-  std::size_t max_new_tokens;
-  float temperature;
-  std::int64_t top_k;
-  float top_p;
-  float min_p;
-  std::uint64_t seed;
-  std::size_t top_logprobs;
-  std::vector<Token> stop_tokens;
-  std::vector<std::string> stop_strings;
-  bool skip_special_tokens;
-};
-
-struct ScoredToken {
-  Token id;
-  float logprob;
-};
-
-struct ReachedLength {};
-
-// Why a generation ended: its length, or the token or string that stopped it.
-using Finish = std::variant<ReachedLength, Token, std::string>;
-
-struct Step {
-  ScoredToken token;
-  std::vector<ScoredToken> likeliest;
-  std::string text;  // What this token made final, in whole characters.
-  std::string weight_version;
-  std::size_t cached_tokens;  // Of the prompt.
-  std::chrono::duration<double> sampling_time;
-  std::optional<Finish> finish;
-};
-
-// Thread-safe.
 class Generation {
  public:
-  explicit Generation(GenerationRequest request) : request_(std::move(request)) {}
+  // Unless it is `streamed`, the client's thread sleeps until every sample has ended.
+  Generation(std::vector<GenerationRequest> requests, bool streamed);
 
-  const GenerationRequest& request() const { return request_; }
+  const std::vector<GenerationRequest>& requests() const { return requests_; }
+  bool is_streamed() const { return streamed_; }
+  std::chrono::steady_clock::time_point arrival() const { return arrival_; }
 
-  // The engine's side.
-  void push(Step step);
+  // The first prompt's samples come first.
+  std::size_t samples() const { return request_of_.size(); }
+  const GenerationRequest& request_of(std::size_t sample) const { return *request_of_[sample]; }
+
+  // The engine's side. A failure ends every sample.
+  void push(Output output);
   void fail(const Error& error);
   bool is_cancelled() const { return cancelled_; }
 
-  // The client's side. Nothing comes if `patience` runs out; a failure is thrown after the steps
-  // that came before it.
-  std::optional<Step> next(std::chrono::milliseconds patience);
+  // The client's side. Returns what has come when `patience` runs out, which may be nothing. A
+  // failure is thrown after the outputs that came before it.
+  std::vector<Output> take(std::chrono::milliseconds patience);
   void cancel() { cancelled_ = true; }
 
  private:
-  GenerationRequest request_;
+  bool has_news() const;
+
+  std::vector<GenerationRequest> requests_;
+  std::vector<const GenerationRequest*> request_of_;
+  bool streamed_;
+  std::chrono::steady_clock::time_point arrival_ = std::chrono::steady_clock::now();
+  std::atomic<bool> cancelled_ = false;
+
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<Step> steps_;
+  std::vector<Output> outputs_;
+  std::size_t finished_ = 0;
+  std::size_t entries_ = 0;
   std::optional<Error> error_;
-  std::atomic<bool> cancelled_ = false;
 };
 
 }  // namespace rollcast::serve

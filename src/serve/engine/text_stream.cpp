@@ -19,17 +19,21 @@ std::size_t start_of_unfinished(std::string_view text) {
 
 }  // namespace
 
-std::optional<std::string> TextStream::append(std::string_view bytes) {
+std::optional<std::string> TextStream::append(std::string_view bytes, bool may_stop) {
+  const std::size_t before = held_.size();
   held_ += bytes;
+  if (!may_stop) return std::nullopt;
   std::optional<std::string> matched;
   std::size_t earliest = held_.size();
   for (const std::string& stop : stops_) {
-    if (const std::size_t at = held_.find(stop); at < earliest) {
+    // One that was whole before these bytes came too early to count.
+    const std::size_t from = before - std::min(before, stop.size() - 1);
+    if (const std::size_t at = held_.find(stop, from); at < earliest) {
       earliest = at;
       matched = stop;
     }
   }
-  held_.resize(earliest);
+  if (matched) held_.resize(earliest + (keeps_stop_ ? matched->size() : 0));
   return matched;
 }
 

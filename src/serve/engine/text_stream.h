@@ -3,24 +3,27 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace rollcast::serve {
 
 class TextStream {
  public:
-  explicit TextStream(std::vector<std::string> stops) : stops_(std::move(stops)) {}
+  // `stops` must outlive this.
+  TextStream(std::span<const std::string> stops, bool keeps_stop)
+      : stops_(stops), keeps_stop_(keeps_stop) {}
 
-  // Returns the stop string that `bytes` completed. It and what follows it are dropped.
-  std::optional<std::string> append(std::string_view bytes);
+  // Returns the stop string that `bytes` completed, if it `may_stop`. What follows it is dropped.
+  std::optional<std::string> append(std::string_view bytes, bool may_stop = true);
 
   // The text that can no longer change; all that is left if this is the `last` call.
   std::string take(bool last);
 
  private:
-  std::vector<std::string> stops_;
+  std::span<const std::string> stops_;
+  bool keeps_stop_;
   std::string held_;
 };
 

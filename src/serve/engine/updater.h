@@ -1,9 +1,12 @@
-// Replaces the running engine's weights with what a parameter server offers. Thread-safe.
+// Replaces the running engine's weights, with what a parameter server offers or a file holds.
+// Thread-safe.
 #pragma once
 
 #include <atomic>
+#include <filesystem>
 #include <string>
 
+#include "base/function_ref.h"
 #include "rollcast/worker.h"
 #include "serve/engine/engine.h"
 
@@ -16,14 +19,18 @@ class Updater {
 
   const std::string& device_key() const { return worker_.key(); }
 
-  // Returns the version that is now served: `version`, else the offer's, else a new one.
+  // These return the version that is now served: `version`, else the offer's, else a new one.
   std::string update(const ZmqHandles& handles, const std::string& version);
+  std::string update(const std::filesystem::path& path, const std::string& version);
 
   // Cancels the update under way, and any later one.
   void stop() { stopping_ = true; }
 
  private:
   class Loader;
+
+  std::string run(const std::string& version, FunctionRef<void(Loader&)> feed);
+  void check_cancelled() const;
 
   Engine& engine_;
   LiveWeights& weights_;

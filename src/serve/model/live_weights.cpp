@@ -109,14 +109,8 @@ void LiveWeights::write(const Placement& placement, const TensorView& tensor) {
 
 void LiveWeights::load(const Checkpoint& checkpoint) {
   const Placement placement = place(Manifest::of(checkpoint.tensors()), false);
-  std::vector<std::byte> bytes;
-  for (const Want& want : placement.wants) {
-    const StoredTensor& tensor = checkpoint.tensors()[want.tensor];
-    bytes.resize(tensor.bytes);
-    checkpoint.read(tensor, 0, bytes);
-    write(placement, {tensor.name, tensor.dtype, tensor.shape, bytes});
-  }
-  checkpoint.check_unchanged();
+  read_tensors(checkpoint, placement.wants,
+               [&](const TensorView& tensor) { write(placement, tensor); });
 }
 
 void LiveWeights::randomize() {
@@ -138,6 +132,18 @@ std::map<std::string, std::string> LiveWeights::checksums() const {
   std::map<std::string, std::string> by_name;
   for (std::size_t i = 0; i < sums.size(); ++i) by_name[parameters_[i].live_name] = sums[i];
   return by_name;
+}
+
+void read_tensors(const Checkpoint& checkpoint, std::span<const Want> wants,
+                  FunctionRef<void(const TensorView&)> take) {
+  std::vector<std::byte> bytes;
+  for (const Want& want : wants) {
+    const StoredTensor& tensor = checkpoint.tensors()[want.tensor];
+    bytes.resize(tensor.bytes);
+    checkpoint.read(tensor, 0, bytes);
+    take({tensor.name, tensor.dtype, tensor.shape, bytes});
+  }
+  checkpoint.check_unchanged();
 }
 
 }  // namespace rollcast::serve

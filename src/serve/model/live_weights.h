@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/function_ref.h"
 #include "rollcast/checkpoint.h"
 #include "rollcast/worker.h"
 #include "serve/model/parameters.h"
@@ -42,5 +43,9 @@ class LiveWeights {
   std::size_t head_size_;
   bool tied_;
 };
+
+// One whole tensor at a time. Throws at the end if a file was written to meanwhile.
+void read_tensors(const Checkpoint& checkpoint, std::span<const Want> wants,
+                  FunctionRef<void(const TensorView&)> take);
 
 }  // namespace rollcast::serve

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "serve/model/accelerator.h"
 #include "serve/model/metadata.h"
 
 namespace rollcast::serve {
@@ -21,13 +22,14 @@ void on_log(ggml_log_level level, const char* text, void* /*user*/) {
 }
 
 llama_model_ptr create(const ModelConfig& config, const Vocabulary& vocabulary,
-                       std::vector<ggml_tensor*>& tensors) {
+                       std::string_view device, std::vector<ggml_tensor*>& tensors) {
   llama_log_set(on_log, nullptr);
   llama_backend_init();
-  std::array<ggml_backend_dev_t, 1> no_accelerators{};
+  std::array<ggml_backend_dev_t, 2> accelerators{find_accelerator(device), nullptr};
   llama_model_params params = llama_model_default_params();
-  params.devices = no_accelerators.data();
-  params.n_gpu_layers = 0;
+  params.devices = accelerators.data();
+  params.n_gpu_layers =
+      accelerators[0] != nullptr ? static_cast<std::int32_t>(config.layers) + 1 : 0;
   params.use_extra_bufts = false;  // Repacked buffers abort on a partial write.
   const auto keep = [](ggml_tensor* tensor, void* list) {
     static_cast<std::vector<ggml_tensor*>*>(list)->push_back(tensor);
@@ -45,9 +47,9 @@ ModelConfig with_end_tokens(ModelConfig config, const std::vector<Token>& more) 
 
 }  // namespace
 
-Model::Model(ModelConfig config, Vocabulary vocabulary)
+Model::Model(ModelConfig config, Vocabulary vocabulary, std::string_view device)
     : config_(with_end_tokens(std::move(config), vocabulary.end_tokens)),
-      model_(create(config_, vocabulary, tensors_)),
+      model_(create(config_, vocabulary, device, tensors_)),
       tokenizer_(std::move(vocabulary), llama_model_get_vocab(model_.get())),
       weights_(config_, tensors_) {}
 

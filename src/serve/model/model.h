@@ -13,7 +13,7 @@ namespace rollcast::serve {
 
 class Model {
  public:
-  Model(ModelConfig config, Vocabulary vocabulary);
+  Model(ModelConfig config, Vocabulary vocabulary, std::string_view device);
 
   const ModelConfig& config() const { return config_; }
   const Tokenizer& tokenizer() const { return tokenizer_; }

@@ -79,7 +79,14 @@ const AddedToken* Tokenizer::added_at(std::string_view text) const {
 }
 
 std::vector<Token> Tokenizer::encode(std::string_view text) const {
-  std::vector<Token> tokens = vocabulary_.before;
+  std::vector<Token> tokens = encode_bare(text);
+  tokens.insert(tokens.begin(), vocabulary_.before.begin(), vocabulary_.before.end());
+  tokens.insert(tokens.end(), vocabulary_.after.begin(), vocabulary_.after.end());
+  return tokens;
+}
+
+std::vector<Token> Tokenizer::encode_bare(std::string_view text) const {
+  std::vector<Token> tokens;
   std::size_t start = 0;
   for (std::size_t at = 0;
        (at = text.find_first_of(added_first_bytes_, at)) != std::string_view::npos;) {
@@ -97,7 +104,6 @@ std::vector<Token> Tokenizer::encode(std::string_view text) const {
     start = at;
   }
   encode_stretch(text.substr(start), start == 0, tokens);
-  tokens.insert(tokens.end(), vocabulary_.after.begin(), vocabulary_.after.end());
   return tokens;
 }
 

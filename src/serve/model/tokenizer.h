@@ -22,6 +22,8 @@ class Tokenizer {
 
   // `text` is valid UTF-8.
   std::vector<Token> encode(std::string_view text) const;
+  // Without the tokens that the tokenizer puts around every prompt, which a chat template has.
+  std::vector<Token> encode_bare(std::string_view text) const;
 
   // A token's bytes, which need not be whole characters.
   const std::string& piece(Token token) const { return pieces_[static_cast<std::size_t>(token)]; }

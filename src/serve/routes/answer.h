@@ -2,28 +2,33 @@
 #pragma once
 
 #include <memory>
+#include <span>
 
 #include "serve/engine/engine.h"
 #include "serve/routes/http_server.h"
 
 namespace rollcast::serve {
 
-// One API's way of writing steps down.
+// One API's way of writing outputs down. `answers` has all of each sample's output so far.
 class Transcript {
  public:
   virtual ~Transcript() = default;
 
-  virtual void add(const Step& step) = 0;
+  virtual Json whole(std::span<const Output> answers) = 0;
 
-  // Called after each step of a stream, or once after the last.
-  virtual Json render() = 0;
+  // Sends the events for `news`, which `answers` already holds.
+  virtual void stream(std::span<const Output> news, std::span<const Output> answers,
+                      const Client& client) = 0;
 
   // Sends whatever ends a stream.
-  virtual void close(const Client& /*client*/) {}
+  virtual void close(std::span<const Output> /*answers*/, const Client& /*client*/) {}
 };
 
 // The generation is cancelled if its client goes away.
-Response answer(Engine& engine, GenerationRequest request, std::shared_ptr<Transcript> transcript,
-                bool stream, const Client& client);
+Response answer(Engine& engine, const std::shared_ptr<Generation>& generation,
+                std::shared_ptr<Transcript> transcript, const Client& client);
+
+// SGLang's `weight_versions`.
+Json spans_of(const Output& output);
 
 }  // namespace rollcast::serve

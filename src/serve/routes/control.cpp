@@ -1,14 +1,16 @@
-// SGLang's routes for watching and updating the server.
+// SGLang's routes for pausing the server and changing its weights.
+#include "serve/routes/fields.h"
 #include "serve/routes/routes.h"
+#include "update/messages.h"
 
 namespace rollcast::serve {
 namespace {
 
 // Control routes answer {success, message}, with status 400 on failure.
 template <typename Action>
-Response control(std::string_view body, Action action) {
+Response control(const Request& http, Action action) {
   try {
-    const Json json = parse_json(body);
+    const Json json = http.body.empty() ? Json::object() : parse_json(http.body);
     Json reply = action(Fields(json, "the request"));
     reply["success"] = true;
     return {.body = std::move(reply)};
@@ -17,48 +19,131 @@ Response control(std::string_view body, Action action) {
   }
 }
 
+// These ask for nothing here: the cache is always flushed, and there is no torch.
+Keys update_keys() { return {"weight_version", "flush_cache", "torch_empty_cache"}; }
+
+Json updated_to(const std::string& version) {
+  return {{"message", "the weights are updated"}, {"weight_version", version}};
+}
+
+PauseMode pause_mode_named(std::string_view name) {
+  if (name == "abort") return PauseMode::abort;
+  if (name == "retract") return PauseMode::retract;
+  if (name == "in_place") return PauseMode::in_place;
+  fail(Code::invalid_argument, "'mode' must be 'abort', 'retract' or 'in_place', got {}",
+       quote(name));
+}
+
+void compare_with_snapshot(Service& service) {
+  if (service.snapshot.empty()) fail(Code::invalid_argument, "no 'snapshot' has been taken");
+  std::vector<std::string> changed;
+  for (const auto& [name, checksum] : service.model->weights().checksums()) {
+    if (service.snapshot.at(name) != checksum) changed.push_back(name);
+  }
+  if (!changed.empty())
+    fail(Code::corrupt, "these tensors differ from the snapshot: {}", quote_some(changed));
+}
+
 }  // namespace
 
-Response health(Service& service, std::string_view /*body*/, const Client& /*client*/) {
-  service.engine.check_serving();
-  return {.body = Json::object()};
-}
-
-Response model_info(Service& service, std::string_view /*body*/, const Client& /*client*/) {
-  const ModelConfig& config = service.model->config();
-  const std::optional<std::string> version = service.engine.weight_version();
-  return {.body = {{"model_path", service.options.served_model_name},
-                   {"model_type", name_of(config.architecture)},
-                   {"is_generation", true},
-                   {"weight_version", version ? Json(*version) : Json()},
-                   {"dtype", name_of(config.dtype)},
-                   {"context_length", service.engine.capacity().sequence_tokens},
-                   {"device_key", service.updater.device_key()},
-                   {"sampling_backend", name_of(service.backend)}}};
-}
-
-Response update_weights_from_ipc(Service& service, std::string_view body,
-                                 const Client& /*client*/) {
-  return control(body, [&](const Fields& fields) -> Json {
+Response update_weights_from_ipc(Service& service, const Request& http) {
+  return control(http, [&](const Fields& fields) {
+    check_fields(fields, joined(update_keys(), {"zmq_handles"}));
     const Fields addresses(fields.at("zmq_handles"), "'zmq_handles'");
     ZmqHandles handles;
     for (const auto& [key, address] : addresses.json().items())
       handles.emplace_back(key, as<std::string>(address, key));
-    const std::string version =
-        service.updater.update(handles, fields.get<std::string>("weight_version", ""));
-    return {{"message", "the weights are updated"}, {"weight_version", version}};
+    return updated_to(
+        service.updater.update(handles, fields.get<std::string>("weight_version", "")));
   });
 }
 
-Response weights_checker(Service& service, std::string_view body, const Client& /*client*/) {
-  return control(body, [&](const Fields& fields) -> Json {
-    if (const auto action = fields.get<std::string>("action"); action != "checksum") {
-      fail(Code::unsupported, "the action {} is not supported; there is only 'checksum'",
+Response update_weights_from_disk(Service& service, const Request& http) {
+  return control(http, [&](const Fields& fields) {
+    check_fields(fields,
+                 joined(update_keys(), {"model_path", "abort_all_requests", "keep_pause",
+                                        "recapture_cuda_graph", "token_step"}),
+                 {{"load_format", "auto"}, {"load_format", "safetensors"}, {"is_async", false}});
+    const std::filesystem::path path = fields.get<std::string>("model_path");
+    const auto version = fields.get<std::string>("weight_version", "");
+    const bool keeps_pause = fields.get("keep_pause", false);
+    if (fields.get("abort_all_requests", false)) service.engine.abort("");
+    const bool pauses = keeps_pause && !service.engine.status().paused;
+    if (pauses) service.engine.pause(PauseMode::in_place);
+    try {
+      return updated_to(service.updater.update(path, version));
+    } catch (...) {
+      if (pauses) service.engine.resume();
+      throw;
+    }
+  });
+}
+
+Response update_weight_version(Service& service, const Request& http) {
+  return control(http, [&](const Fields& fields) -> Json {
+    check_fields(fields, {"new_version", "abort_all_requests"});
+    const auto version = fields.get<std::string>("new_version");
+    if (version.empty()) fail(Code::invalid_argument, "'new_version' is empty");
+    protocol::check_weight_version(version);
+    if (fields.get("abort_all_requests", true)) service.engine.abort("");
+    service.engine.rename_weights(version);
+    return {{"message", "the weights are renamed"}, {"new_version", version}};
+  });
+}
+
+Response pause_generation(Service& service, const Request& http) {
+  return control(http, [&](const Fields& fields) -> Json {
+    check_fields(fields, {"mode"});
+    service.engine.pause(pause_mode_named(fields.get<std::string>("mode", "abort")));
+    return {{"message", "generation is paused"}, {"status", "ok"}};
+  });
+}
+
+Response continue_generation(Service& service, const Request& http) {
+  return control(http, [&](const Fields& fields) -> Json {
+    check_fields(fields, {"torch_empty_cache"});
+    service.engine.resume();
+    return {{"message", "generation goes on"}, {"status", "ok"}};
+  });
+}
+
+Response abort_request(Service& service, const Request& http) {
+  return control(http, [&](const Fields& fields) -> Json {
+    check_fields(fields, {"rid", "abort_all"});
+    const bool all = fields.get("abort_all", false);
+    const auto id = fields.get<std::string>("rid", "");
+    if (!all && id.empty()) fail(Code::invalid_argument, "give 'rid', or 'abort_all' as true");
+    service.engine.abort(all ? "" : id);
+    return {{"message", "the requests are aborted"}};
+  });
+}
+
+Response flush_cache(Service& service, const Request& /*http*/) {
+  if (service.engine.flush_cache()) return {.text = "Cache flushed.\n"};
+  return {.status = 400, .text = "The cache was not flushed: requests are running or waiting.\n"};
+}
+
+Response weights_checker(Service& service, const Request& http) {
+  return control(http, [&](const Fields& fields) -> Json {
+    check_fields(fields, {"action"});
+    const auto action = fields.get<std::string>("action", "checksum");
+    LiveWeights& weights = service.model->weights();
+    Engine::Hold hold(service.engine);
+    if (action == "checksum")
+      return {{"message", "XXH3-128 of each live tensor"}, {"checksums", weights.checksums()}};
+    if (action == "snapshot") {
+      service.snapshot = weights.checksums();
+    } else if (action == "compare") {
+      compare_with_snapshot(service);
+    } else if (action == "reset_tensors") {
+      hold.spoil("the weights were reset; nothing is served until an update succeeds");
+      weights.randomize();
+    } else {
+      fail(Code::unsupported,
+           "'action' must be 'checksum', 'snapshot', 'compare' or 'reset_tensors', got {}",
            quote(action));
     }
-    const Engine::Pause pause(service.engine);
-    return {{"message", "XXH3-128 of each live tensor"},
-            {"checksums", service.model->weights().checksums()}};
+    return {{"message", "Success."}};
   });
 }
 

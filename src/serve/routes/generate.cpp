@@ -1,119 +1,132 @@
 // SGLang's POST /generate.
+#include <algorithm>
+
 #include "base/limits.h"
 #include "base/random.h"
-#include "serve/routes/answer.h"
+#include "serve/routes/generate_transcript.h"
 #include "serve/routes/generation_fields.h"
+#include "serve/routes/prompts.h"
 #include "serve/routes/routes.h"
 
 namespace rollcast::serve {
 namespace {
 
-constexpr Dialect kSglang{
-    .length_key = "max_new_tokens", .default_length = 128, .seed_key = "sampling_seed"};
+constexpr Dialect kSglang{.length_key = "max_new_tokens",
+                          .default_length = 128,
+                          .shortest_key = "min_new_tokens",
+                          .seed_key = "sampling_seed"};
 
-constexpr std::array<std::string_view, 10> kKeys = {"text",
-                                                    "input_ids",
-                                                    "sampling_params",
-                                                    "stream",
-                                                    "rid",
-                                                    "return_logprob",
-                                                    "top_logprobs_num",
-                                                    "return_text_in_logprobs",
-                                                    "return_prompt_token_ids",
-                                                    "log_metrics"};
+// In a batch, each of these is one value for all prompts, or a list with one for each.
+Keys per_prompt_keys() {
+  return {"sampling_params",      "rid",
+          "return_logprob",       "logprob_start_len",
+          "top_logprobs_num",     "token_ids_logprob",
+          "return_sampling_mask", "sampling_logprobs_mode"};
+}
 
-// As in SGLang, each event of a stream holds the whole answer so far.
-class GenerateTranscript final : public Transcript {
- public:
-  GenerateTranscript(const Tokenizer& tokenizer, const Fields& fields,
-                     const GenerationRequest& request)
-      : tokenizer_(tokenizer),
-        with_logprobs_(fields.get("return_logprob", false)),
-        with_likeliest_(request.top_logprobs > 0),
-        with_text_(fields.get("return_text_in_logprobs", false)),
-        reply_{{"text", ""}, {"output_ids", Json::array()}} {
-    if (fields.get("return_prompt_token_ids", false)) reply_["prompt_token_ids"] = request.prompt;
-    reply_["meta_info"] = {{"id", fields.get("rid", fmt::format("{:016x}", fresh_random()))},
-                           {"prompt_tokens", request.prompt.size()}};
-  }
-
-  void add(const Step& step) override {
-    reply_["text"].get_ref<std::string&>() += step.text;
-    reply_["output_ids"].push_back(step.token.id);
-    const std::size_t count = reply_["output_ids"].size();
-    sampling_time_ += step.sampling_time;
-    Json& meta = reply_["meta_info"];
-    meta["completion_tokens"] = count;
-    meta["cached_tokens"] = step.cached_tokens;
-    meta["weight_version"] = step.weight_version;
-    meta["sampling_us_per_token"] = sampling_time_.count() / static_cast<double>(count);
-    meta["finish_reason"] = step.finish ? reason(*step.finish, count) : Json();
-    if (with_logprobs_) meta["output_token_logprobs"].push_back(entry(step.token));
-    if (with_likeliest_) {
-      Json& list = meta["output_top_logprobs"].emplace_back(Json::array());
-      for (const ScoredToken& token : step.likeliest) list.push_back(entry(token));
+// The per-prompt fields of prompt `index` of a batch of `count`.
+Json share_of(const Fields& fields, std::size_t index, std::size_t count) {
+  Json share = Json::object();
+  for (const std::string_view key : per_prompt_keys()) {
+    const Json* value = fields.find(key);
+    if (value == nullptr) continue;
+    const bool is_list = key == "token_ids_logprob" ? is_batch(*value) : value->is_array();
+    if (is_list && value->size() != count) {
+      fail(Code::invalid_argument, "'{}' has {} entries for {} prompts", key, value->size(), count);
     }
+    share[key] = is_list ? (*value)[index] : *value;
+    if (key == "rid" && value->is_string())
+      share[key] = fmt::format("{}_{}", value->get_ref<const std::string&>(), index);
   }
+  return share;
+}
 
-  Json render() override { return reply_; }
-
- private:
-  static Json reason(const Finish& finish, std::size_t length) {
-    if (const auto* token = std::get_if<Token>(&finish))
-      return {{"type", "stop"}, {"matched", *token}};
-    if (const auto* text = std::get_if<std::string>(&finish))
-      return {{"type", "stop"}, {"matched", *text}};
-    return {{"type", "length"}, {"length", length}};
+Reporting read_reporting(const Service& service, const Fields& fields, std::size_t prompt) {
+  Reporting reporting;
+  if (fields.get("return_sampling_mask", false)) {
+    reporting.mask_cap = static_cast<std::size_t>(std::min<std::int64_t>(
+        service.options.sampling_mask_max_tokens, service.model->config().vocab));
   }
+  const auto likeliest = fields.bounded("top_logprobs_num", 0, limits::kTopLogprobs, 0);
+  const auto start = fields.bounded("logprob_start_len", -1, static_cast<std::int64_t>(prompt), -1);
+  std::vector<Token> listed = read_listed(service, fields, "token_ids_logprob");
+  if (!fields.get("return_logprob", false)) return reporting;
+  reporting.likeliest = static_cast<std::size_t>(likeliest);
+  reporting.listed = std::move(listed);
+  if (start >= 0 && std::cmp_less(start, prompt))
+    reporting.prompt_from = static_cast<std::size_t>(start);
+  return reporting;
+}
 
-  Json entry(const ScoredToken& token) const {
-    return Json::array(
-        {token.logprob, token.id, with_text_ ? Json(tokenizer_.piece(token.id)) : Json()});
+GenerateTranscript::Shown read_shown(const Fields& fields) {
+  const auto mode = fields.optional<std::string>("sampling_logprobs_mode");
+  if (mode && *mode != "selected" && *mode != "support") {
+    fail(Code::invalid_argument, "'sampling_logprobs_mode' must be 'selected' or 'support', got {}",
+         quote(*mode));
   }
+  if (mode && !fields.get("return_sampling_mask", false))
+    fail(Code::invalid_argument, "'sampling_logprobs_mode' needs 'return_sampling_mask'");
+  return {.logprobs = fields.get("return_logprob", false), .mask_logprobs = mode == "support"};
+}
 
-  const Tokenizer& tokenizer_;
-  bool with_logprobs_;
-  bool with_likeliest_;
-  bool with_text_;
-  Json reply_;
-  std::chrono::duration<double, std::micro> sampling_time_{};
-};
+GenerationRequest read_one(const Service& service, const Fields& fields,
+                           std::vector<Token> prompt) {
+  const Fields sampling = fields.object("sampling_params");
+  // The last changes only what Python's slow tokenizers write.
+  check_fields(sampling, joined(request_keys(kSglang), {"spaces_between_special_tokens"}));
+  GenerationRequest request = read_request(service, sampling, kSglang, std::move(prompt));
+  request.id = fields.get("rid", fmt::format("{:016x}", fresh_random()));
+  if (request.id.size() > limits::kNameBytes)
+    fail(Code::limit_exceeded, "'rid' takes up to {} bytes", limits::kNameBytes);
+  request.reporting = read_reporting(service, fields, request.prompt.size());
+  return request;
+}
+
+// The key that holds the prompts.
+std::string_view source_of(const Fields& fields) {
+  if ((fields.find("text") == nullptr) == (fields.find("input_ids") == nullptr))
+    fail(Code::invalid_argument, "give either 'text' or 'input_ids'");
+  const std::string_view key = fields.find("text") != nullptr ? "text" : "input_ids";
+  const Json& prompts = fields.at(key);
+  const auto fits = [&](const Json& prompt) { return prompt.is_string() == (key == "text"); };
+  if (is_batch(prompts) ? !std::ranges::all_of(prompts, fits) : !fits(prompts)) {
+    fail(Code::invalid_argument,
+         "a prompt is a string in 'text' or a list of ids in 'input_ids', but '{}' is {}", key,
+         describe(prompts));
+  }
+  return key;
+}
 
 }  // namespace
 
-Response generate(Service& service, std::string_view body, const Client& client) {
-  const Json json = parse_json(body);
+Response generate(Service& service, const Request& http) {
+  const Json json = parse_json(http.body);
   const Fields fields(json, "the request");
-  check_fields(fields, kKeys,
-               {{"logprob_start_len", -1},
-                {"return_sampling_mask", false},
-                {"return_hidden_states", false}});
-  const Fields sampling = fields.object("sampling_params");
-  check_fields(sampling, sampling_keys(kSglang, {}),
-               {{"n", 1},
-                {"frequency_penalty", 0},
-                {"presence_penalty", 0},
-                {"repetition_penalty", 1},
-                {"min_new_tokens", 0},
-                {"no_stop_trim", false}});
-  if ((fields.find("text") == nullptr) == (fields.find("input_ids") == nullptr)) {
-    fail(Code::invalid_argument, "give either 'text' or 'input_ids'");
+  check_fields(fields,
+               joined(per_prompt_keys(), {"text", "input_ids", "stream", "return_text_in_logprobs",
+                                          "return_prompt_token_ids", "log_metrics"}),
+               {{"return_hidden_states", false},
+                {"return_routed_experts", false},
+                {"image_data", Json::array()}});
+  const std::string_view source = source_of(fields);
+  const bool batch = is_batch(fields.at(source));
+  std::vector<std::vector<Token>> prompts = read_prompts(service, fields.at(source), source);
+
+  std::vector<GenerationRequest> requests;
+  GenerateTranscript::Options options{.texts = fields.get("return_text_in_logprobs", false),
+                                      .prompt_ids = fields.get("return_prompt_token_ids", false)};
+  for (std::size_t i = 0; i < prompts.size(); ++i) {
+    const Json share = batch ? share_of(fields, i, prompts.size()) : Json();
+    const Fields own = batch ? Fields(share, "the request") : fields;
+    requests.push_back(read_one(service, own, std::move(prompts[i])));
+    options.by_prompt.push_back(read_shown(own));
   }
-  const std::string_view source = fields.find("text") != nullptr ? "text" : "input_ids";
-  if (fields.at(source).is_string() != (source == "text")) {
-    fail(Code::invalid_argument,
-         "give one prompt, as a string in 'text' or a list of ids in 'input_ids', not {}",
-         describe(fields.at(source)));
-  }
-  GenerationRequest request =
-      read_sampling(service, sampling, kSglang, read_prompt(service, fields.at(source), source));
-  const auto likeliest = fields.bounded("top_logprobs_num", 0, limits::kTopLogprobs, 0);
-  if (fields.get("return_logprob", false))
-    request.top_logprobs = static_cast<std::size_t>(likeliest);
-  auto transcript =
-      std::make_shared<GenerateTranscript>(service.model->tokenizer(), fields, request);
-  return answer(service.engine, std::move(request), std::move(transcript),
-                fields.get("stream", false), client);
+  const auto generation = make_generation(std::move(requests), fields.get("stream", false));
+  options.as_list = batch || generation->samples() > 1;
+  return answer(
+      service.engine, generation,
+      std::make_shared<GenerateTranscript>(generation, service.model->tokenizer(), options),
+      http.client);
 }
 
 }  // namespace rollcast::serve

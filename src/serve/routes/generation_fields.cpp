@@ -1,31 +1,20 @@
 #include "serve/routes/generation_fields.h"
 
 #include <algorithm>
+#include <charconv>
+#include <set>
 
 #include "base/limits.h"
 #include "base/random.h"
+#include "serve/routes/prompts.h"
 
 namespace rollcast::serve {
 namespace {
 
-std::vector<Token> checked_ids(const Service& service, const Json& ids, std::string_view name) {
-  const std::int64_t vocab = service.model->config().vocab;
-  std::vector<Token> tokens;
-  for (const Json& element : ids) {
-    const auto id = as<std::int64_t>(element, name);
-    if (id < 0 || id >= vocab) {
-      fail(Code::invalid_argument, "'{}' has the id {}; the vocabulary runs from 0 to {}", name, id,
-           vocab - 1);
-    }
-    tokens.push_back(static_cast<Token>(id));
-  }
-  return tokens;
-}
-
-float number(const Fields& fields, std::string_view key, double fallback, float most) {
-  const double value = fields.get(key, fallback);
-  if (value < 0 || value > most)
-    fail(Code::invalid_argument, "'{}' must be from 0 to {}, got {}", key, most, value);
+float number(const Json& json, std::string_view name, float least, float most) {
+  const auto value = as<double>(json, name);
+  if (value < least || value > most)
+    fail(Code::invalid_argument, "'{}' must be from {} to {}, got {}", name, least, most, value);
   return static_cast<float>(value);
 }
 
@@ -36,17 +25,52 @@ std::uint64_t read_seed(const Fields& fields, std::string_view key) {
   return static_cast<std::uint64_t>(as<std::int64_t>(*seed, key));
 }
 
-std::size_t read_length(const Fields& fields, const Dialect& dialect, std::size_t prompt,
-                        std::size_t context) {
+std::vector<std::pair<Token, float>> read_bias(const Service& service, const Fields& fields) {
+  std::vector<std::pair<Token, float>> bias;
+  const Fields by_id = fields.object("logit_bias");
+  if (by_id.json().size() > limits::kListedTokens)
+    fail(Code::limit_exceeded, "'logit_bias' takes up to {} tokens", limits::kListedTokens);
+  for (const auto& [key, value] : by_id.json().items()) {
+    std::int64_t id = 0;
+    const char* end = key.data() + key.size();
+    if (const auto [stop, error] = std::from_chars(key.data(), end, id);
+        error != std::errc() || stop != end) {
+      fail(Code::invalid_argument, "the keys of 'logit_bias' must be token ids, got {}",
+           quote(key));
+    }
+    bias.emplace_back(checked_id(service, id, "logit_bias"),
+                      number(value, "logit_bias", -100, 100));
+  }
+  return bias;
+}
+
+Sampling read_sampling(const Service& service, const Fields& fields, const Dialect& dialect) {
+  const auto setting = [&](std::string_view key, float fallback, float least, float most) {
+    const Json* value = fields.find(key);
+    return value != nullptr ? number(*value, key, least, most) : fallback;
+  };
+  return {.temperature = setting("temperature", 1, 0, limits::kTemperature),
+          .top_k = fields.bounded("top_k", -1, INT64_MAX, -1),
+          .top_p = setting("top_p", 1, 0, 1),
+          .min_p = setting("min_p", 0, 0, 1),
+          .seed = read_seed(fields, dialect.seed_key),
+          .penalties = {.frequency = setting("frequency_penalty", 0, -2, 2),
+                        .presence = setting("presence_penalty", 0, -2, 2),
+                        .repetition = setting("repetition_penalty", 1, 0.001F, 1000)},
+          .bias = read_bias(service, fields)};
+}
+
+std::int64_t read_length(const Fields& fields, const Dialect& dialect, std::size_t prompt,
+                         std::size_t context) {
   const auto room = static_cast<std::int64_t>(context - prompt);
-  const auto length =
-      fields.bounded(dialect.length_key, 1, INT32_MAX, std::min(dialect.default_length, room));
+  const auto fallback = std::clamp<std::int64_t>(room, 1, dialect.default_length);
+  const auto length = fields.bounded(dialect.length_key, 0, INT32_MAX, fallback);
   if (length > room) {
     fail(Code::limit_exceeded,
          "a prompt of {} tokens and '{}' of {} are over the context length of {}", prompt,
          dialect.length_key, length, context);
   }
-  return static_cast<std::size_t>(length);
+  return length;
 }
 
 std::vector<std::string> read_stop_strings(const Fields& fields) {
@@ -62,83 +86,87 @@ std::vector<std::string> read_stop_strings(const Fields& fields) {
   return stops;
 }
 
-std::vector<Token> read_stop_tokens(const Service& service, const Fields& fields) {
-  std::vector<Token> tokens;
-  if (const Json* ids = fields.find("stop_token_ids"))
-    tokens = checked_ids(service, *ids, "stop_token_ids");
-  if (!fields.get("ignore_eos", false)) {
+Stopping read_stopping(const Service& service, const Fields& fields, const Dialect& dialect,
+                       std::size_t prompt) {
+  const std::int64_t most =
+      read_length(fields, dialect, prompt, service.engine.capacity().sequence_tokens);
+  const std::int64_t fewest = fields.bounded(dialect.shortest_key, 0, most, 0);
+  std::vector<Token> tokens = read_listed(service, fields, "stop_token_ids");
+  if (!fields.get("ignore_eos", false))
     std::ranges::copy(service.model->config().end_tokens, std::back_inserter(tokens));
+  if (fewest > 0 &&
+      std::ssize(std::set(tokens.begin(), tokens.end())) == service.model->config().vocab) {
+    fail(Code::invalid_argument, "every token is a stop token, so '{}' cannot be met",
+         dialect.shortest_key);
   }
-  return tokens;
+  return {.most_tokens = static_cast<std::size_t>(most),
+          .fewest_tokens = static_cast<std::size_t>(fewest),
+          .tokens = std::move(tokens),
+          .strings = read_stop_strings(fields),
+          .keeps_stop = fields.get("no_stop_trim", false)};
 }
 
 }  // namespace
 
-void check_fields(const Fields& fields, std::span<const std::string_view> known,
-                  std::initializer_list<Unsupported> unsupported) {
-  for (const auto& [key, value] : fields.json().items()) {
-    if (value.is_null() || std::ranges::find(known, key) != known.end()) continue;
-    const auto* found = std::ranges::find(unsupported, key, &Unsupported::first);
-    if (found == unsupported.end())
-      fail(Code::unsupported, "the field {} is not supported", quote(key));
-    if (value != found->second) {
-      fail(Code::unsupported, "'{}' is supported only as {}, got {}", key, describe(found->second),
-           describe(value));
-    }
-  }
+Keys request_keys(const Dialect& dialect) {
+  return {dialect.length_key,
+          dialect.shortest_key,
+          dialect.seed_key,
+          "n",
+          "temperature",
+          "top_k",
+          "top_p",
+          "min_p",
+          "frequency_penalty",
+          "presence_penalty",
+          "repetition_penalty",
+          "logit_bias",
+          "stop",
+          "stop_token_ids",
+          "ignore_eos",
+          "no_stop_trim",
+          "skip_special_tokens"};
 }
 
-std::vector<Token> read_prompt(const Service& service, const Json& prompt, std::string_view name) {
-  const Tokenizer& tokenizer = service.model->tokenizer();
-  const std::size_t context = service.engine.capacity().sequence_tokens;
-  std::vector<Token> tokens;
-  if (prompt.is_string()) {
-    const auto& text = prompt.get_ref<const std::string&>();
-    if (text.size() >
-        context * tokenizer.longest_piece()) {  // Refused without the cost of tokenizing.
-      fail(Code::limit_exceeded, "'{}' has {} bytes, which cannot fit the context length of {}",
-           name, text.size(), context);
-    }
-    tokens = tokenizer.encode(text);
-  } else if (prompt.is_array() && (prompt.empty() || prompt[0].is_number())) {
-    tokens = checked_ids(service, prompt, name);
-  } else {
-    fail(Code::invalid_argument, "'{}' must be one prompt, as a string or a list of ids, got {}",
-         name, describe(prompt));
-  }
-  if (tokens.empty()) fail(Code::invalid_argument, "'{}' is empty", name);
-  if (tokens.size() >= context) {
-    fail(Code::limit_exceeded,
-         "'{}' has {} tokens, which leaves no room in the context length of {}", name,
-         tokens.size(), context);
-  }
-  return tokens;
+GenerationRequest read_request(const Service& service, const Fields& fields, const Dialect& dialect,
+                               std::vector<Token> prompt) {
+  Stopping stopping = read_stopping(service, fields, dialect, prompt.size());
+  return {
+      .prompt = std::move(prompt),
+      .samples = static_cast<std::size_t>(fields.bounded("n", 1, limits::kSamplesPerRequest, 1)),
+      .sampling = read_sampling(service, fields, dialect),
+      .stopping = std::move(stopping),
+      .skip_special_tokens = fields.get("skip_special_tokens", true)};
 }
 
-std::vector<std::string_view> sampling_keys(const Dialect& dialect,
-                                            std::initializer_list<std::string_view> more) {
-  std::vector<std::string_view> keys = {
-      dialect.length_key, dialect.seed_key, "temperature",        "top_k", "top_p", "min_p", "stop",
-      "stop_token_ids",   "ignore_eos",     "skip_special_tokens"};
-  std::ranges::copy(more, std::back_inserter(keys));
-  return keys;
+std::vector<Token> read_listed(const Service& service, const Fields& fields, std::string_view key) {
+  const Json* ids = fields.find(key);
+  if (ids == nullptr) return {};
+  if (ids->size() > limits::kListedTokens)
+    fail(Code::limit_exceeded, "'{}' takes up to {} ids", key, limits::kListedTokens);
+  return read_ids(service, *ids, key);
 }
 
-GenerationRequest read_sampling(const Service& service, const Fields& fields,
-                                const Dialect& dialect, std::vector<Token> prompt) {
-  const std::size_t length =
-      read_length(fields, dialect, prompt.size(), service.engine.capacity().sequence_tokens);
-  return {.prompt = std::move(prompt),
-          .max_new_tokens = length,
-          .temperature = number(fields, "temperature", 1, limits::kTemperature),
-          .top_k = fields.get<std::int64_t>("top_k", -1),
-          .top_p = number(fields, "top_p", 1, 1),
-          .min_p = number(fields, "min_p", 0, 1),
-          .seed = read_seed(fields, dialect.seed_key),
-          .top_logprobs = 0,
-          .stop_tokens = read_stop_tokens(service, fields),
-          .stop_strings = read_stop_strings(fields),
-          .skip_special_tokens = fields.get("skip_special_tokens", true)};
+std::shared_ptr<Generation> make_generation(std::vector<GenerationRequest> requests,
+                                            bool streamed) {
+  std::size_t samples = 0;
+  std::size_t prompt_entries = 0;
+  for (const GenerationRequest& request : requests) {
+    const Reporting& wanted = request.reporting;
+    samples += request.samples;
+    const std::size_t scored =
+        request.prompt.size() - wanted.prompt_from.value_or(request.prompt.size());
+    prompt_entries += request.samples * scored * (1 + wanted.likeliest + wanted.listed.size());
+  }
+  if (std::cmp_greater(samples, limits::kSamplesPerRequest)) {
+    fail(Code::limit_exceeded, "the request asks for {} samples; the limit is {}", samples,
+         limits::kSamplesPerRequest);
+  }
+  if (prompt_entries > limits::kReplyEntries) {
+    fail(Code::limit_exceeded, "the prompts' logprobs would be {} entries; a reply holds up to {}",
+         prompt_entries, limits::kReplyEntries);
+  }
+  return std::make_shared<Generation>(std::move(requests), streamed);
 }
 
 }  // namespace rollcast::serve

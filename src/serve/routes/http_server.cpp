@@ -2,10 +2,12 @@
 
 #include <httplib.h>
 #include <spdlog/spdlog.h>
+#include <sys/resource.h>
 
-#include <thread>
+#include <future>
 
 #include "base/limits.h"
+#include "serve/routes/connection_threads.h"
 
 namespace rollcast::serve {
 namespace {
@@ -15,15 +17,11 @@ int status_for(Code code) {
   return code == Code::internal || code == Code::out_of_memory ? 500 : 400;
 }
 
-Json error_body(std::string_view message, std::string_view type, int status) {
-  return {{"error", {{"message", message}, {"type", type}, {"code", status}}}};
-}
-
 Response failure() {
   const Error error = current_error();
   const int status = status_for(error.code());
   if (status == 500) spdlog::error("{}", printable(error.what(), limits::kErrorTextBytes));
-  return {error_body(error.what(), name_of(error.code()), status), status, nullptr};
+  return error_response(status, name_of(error.code()), error.what());
 }
 
 void run_stream(const std::function<void(const Client&)>& stream,
@@ -44,15 +42,30 @@ void run_stream(const std::function<void(const Client&)>& stream,
   sink.done();
 }
 
+// A caller on this host has a loopback address, or the very one that it called.
+bool is_local(const httplib::Request& request) {
+  const std::string& address = request.remote_addr;
+  return address.starts_with("127.") || address.starts_with("::ffff:127.") || address == "::1" ||
+         (!address.empty() && address == request.local_addr);
+}
+
 httplib::Server::Handler adapt(Handler handler) {
   return [handler = std::move(handler)](const httplib::Request& request, httplib::Response& reply) {
     Response response;
     try {
-      response = handler(request.body, {request.is_connection_closed, nullptr});
+      response = handler({.path = request.path,
+                          .body = request.body,
+                          .authorization = request.get_header_value("Authorization"),
+                          .is_local = is_local(request),
+                          .is_from_web_page = request.has_header("Origin"),
+                          .client = {request.is_connection_closed, nullptr}});
     } catch (...) {
       response = failure();
     }
     reply.status = response.status;
+    if (response.status == 401) reply.set_header("WWW-Authenticate", "Bearer");
+    if (response.status == 429) reply.set_header("Retry-After", "1");
+    if (response.text) return reply.set_content(*response.text, "text/plain; charset=utf-8");
     if (!response.stream) return reply.set_content(to_text(response.body), "application/json");
     reply.set_header("Cache-Control", "no-cache");
     reply.set_chunked_content_provider(
@@ -73,17 +86,33 @@ void explain(const httplib::Request& request, httplib::Response& reply) {
     message = "there is no route " + quote(request.method + " " + request.path);
   if (reply.status == 413)
     message = fmt::format("the body is over {} bytes", limits::kRequestBodyBytes);
-  reply.set_content(to_text(error_body(message, "http", reply.status)), "application/json");
+  reply.set_content(to_text(error_response(reply.status, "http", message).body),
+                    "application/json");
+}
+
+// The usual soft limit of 1024 is there for select(), which nothing here calls.
+void allow_all_descriptors() {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 }  // namespace
 
+Response error_response(int status, std::string_view type, std::string_view message) {
+  return {.body = {{"error", {{"message", message}, {"type", type}, {"code", status}}}},
+          .status = status};
+}
+
 struct HttpServer::State {
   httplib::Server server;
-  std::jthread listener;
+  std::future<bool> listener;
 };
 
-HttpServer::HttpServer(const std::string& host, int port) : state_(std::make_unique<State>()) {
+HttpServer::HttpServer(const std::string& host, int port, std::size_t connections)
+    : state_(std::make_unique<State>()) {
+  allow_all_descriptors();
   httplib::Server& server = state_->server;
   // The library's default, SO_REUSEPORT, would share a taken port's connections in silence.
   server.set_socket_options([](socket_t socket) {
@@ -93,7 +122,7 @@ HttpServer::HttpServer(const std::string& host, int port) : state_(std::make_uni
   server.set_tcp_nodelay(true);
   server.set_payload_max_length(limits::kRequestBodyBytes);
   server.set_error_handler(explain);
-  server.new_task_queue = [] { return new httplib::ThreadPool(8, limits::kConnections); };
+  server.new_task_queue = [connections] { return new ConnectionThreads(connections); };
 
   const std::string shown = host.find(':') == std::string::npos ? host : "[" + host + "]";
   errno = 0;
@@ -111,17 +140,26 @@ HttpServer::HttpServer(const std::string& host, int port) : state_(std::make_uni
 
 HttpServer::~HttpServer() { state_->server.stop(); }
 
-void HttpServer::get(const std::string& path, Handler handler) {
-  state_->server.Get(path, adapt(std::move(handler)));
-}
-
-void HttpServer::post(const std::string& path, Handler handler) {
-  state_->server.Post(path, adapt(std::move(handler)));
+void HttpServer::add(std::string_view method, const std::string& path, Handler handler) {
+  httplib::Server::Handler adapted = adapt(std::move(handler));
+  if (method == "GET") {
+    state_->server.Get(path, std::move(adapted));
+  } else if (method == "POST") {
+    state_->server.Post(path, std::move(adapted));
+  } else {
+    state_->server.Put(path, std::move(adapted));
+  }
 }
 
 void HttpServer::start() {
-  state_->listener = std::jthread([this] { state_->server.listen_after_bind(); });
+  state_->listener =
+      std::async(std::launch::async, [this] { return state_->server.listen_after_bind(); });
   state_->server.wait_until_ready();
+}
+
+bool HttpServer::stop(std::chrono::milliseconds patience) {
+  state_->server.stop();
+  return state_->listener.wait_for(patience) == std::future_status::ready;
 }
 
 }  // namespace rollcast::serve

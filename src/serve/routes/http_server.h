@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -16,29 +17,46 @@ struct Client {
   std::function<void(const Json& event)> send;  // Only within a stream.
 };
 
+struct Request {
+  std::string_view path;
+  std::string_view body;
+  std::string authorization;
+  bool is_local;
+  bool is_from_web_page;
+  Client client;
+};
+
 struct Response {
-  Json body;
+  Json body = Json::object();
   int status = 200;
+  std::optional<std::string> text;  // Plain text, in place of `body`.
   // If set, it runs in place of `body`. "[DONE]" follows, after an error event if it throws.
   std::function<void(const Client&)> stream;
 };
 
-// An Error that it throws becomes a status and {"error": {"message", "type", "code"}}.
-using Handler = std::function<Response(std::string_view body, const Client&)>;
+// {"error": {"message", "type", "code"}}
+Response error_response(int status, std::string_view type, std::string_view message);
+
+// An Error that it throws becomes an error response.
+using Handler = std::function<Response(const Request&)>;
 
 class HttpServer {
  public:
   // Binds at once, so that a taken port is known before anything slow. Port 0 picks a free one.
-  HttpServer(const std::string& host, int port);
-  ~HttpServer();  // Waits for the handlers that are running.
+  // Connections beyond `connections` wait their turn.
+  HttpServer(const std::string& host, int port, std::size_t connections);
+  ~HttpServer();  // Waits for the connections that are open.
 
   const std::string& url() const { return url_; }
 
-  void get(const std::string& path, Handler handler);
-  void post(const std::string& path, Handler handler);
+  // `method` is GET, POST or PUT, and `path` is a regular expression.
+  void add(std::string_view method, const std::string& path, Handler handler);
 
   // After the last route is added.
   void start();
+
+  // Takes no more connections. False if some are still open when `patience` runs out.
+  bool stop(std::chrono::milliseconds patience);
 
  private:
   struct State;

@@ -1,0 +1,122 @@
+#include "serve/engine/metrics.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <span>
+
+namespace rollcast::serve {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr std::array<std::string_view, 3> kReasons = {"length", "abort", "stop"};
+constexpr std::array<std::string_view, 2> kPhases = {"decode", "prefill"};
+constexpr std::array<std::string_view, 2> kOutcomes = {"failed", "succeeded"};
+
+std::string heading(std::string_view name, std::string_view type, std::string_view help) {
+  return fmt::format("# HELP rollcast_{0} {1}\n# TYPE rollcast_{0} {2}\n", name, help, type);
+}
+
+template <typename Number>
+std::string single(std::string_view name, Number value, std::string_view help) {
+  return heading(name, name.ends_with("_total") ? "counter" : "gauge", help) +
+         fmt::format("rollcast_{} {}\n", name, value);
+}
+
+std::string labelled(std::string_view name, std::string_view label,
+                     std::span<const std::string_view> kinds, std::span<const double> values,
+                     std::string_view help) {
+  std::string text = heading(name, "counter", help);
+  for (std::size_t i = 0; i < kinds.size(); ++i)
+    text += fmt::format("rollcast_{}{{{}=\"{}\"}} {}\n", name, label, kinds[i], values[i]);
+  return text;
+}
+
+// A version is printable, so it has no line break.
+std::string escaped(std::string_view version) {
+  std::string text;
+  for (const char c : version) {
+    if (c == '"' || c == '\\') text += '\\';
+    text += c;
+  }
+  return text;
+}
+
+}  // namespace
+
+void Metrics::Histogram::add(Seconds value) {
+  for (std::size_t i = 0; i < kBounds.size(); ++i) up_to[i] += value.count() <= kBounds[i] ? 1 : 0;
+  ++count;
+  sum += value.count();
+}
+
+std::string Metrics::Histogram::text(std::string_view name) const {
+  std::string lines;
+  for (std::size_t i = 0; i < kBounds.size(); ++i)
+    lines += fmt::format("rollcast_{}_bucket{{le=\"{}\"}} {}\n", name, kBounds[i], up_to[i]);
+  return lines + fmt::format(
+                     "rollcast_{0}_bucket{{le=\"+Inf\"}} {1}\n"
+                     "rollcast_{0}_sum {2}\n"
+                     "rollcast_{0}_count {1}\n",
+                     name, count, sum);
+}
+
+void Metrics::started(std::size_t prompt_tokens, std::size_t cached_tokens, Time arrival) {
+  const std::scoped_lock lock(mutex_);
+  prompt_tokens_ += static_cast<double>(prompt_tokens);
+  cached_tokens_ += static_cast<double>(cached_tokens);
+  first_token_.add(Clock::now() - arrival);
+}
+
+void Metrics::drew_token() {
+  const std::scoped_lock lock(mutex_);
+  ++drawn_tokens_;
+}
+
+void Metrics::finished(const Finish& finish, Time arrival) {
+  const std::scoped_lock lock(mutex_);
+  const auto* reason = std::ranges::find(kReasons, reason_of(finish));
+  ++finished_[static_cast<std::size_t>(reason - kReasons.begin())];
+  latency_.add(Clock::now() - arrival);
+}
+
+void Metrics::stepped(bool has_prefill, Seconds whole, Seconds sampling) {
+  const std::scoped_lock lock(mutex_);
+  const std::size_t phase = has_prefill ? 1 : 0;
+  ++steps_[phase];
+  step_seconds_[phase] += whole.count();
+  sampling_seconds_[phase] += sampling.count();
+}
+
+void Metrics::updated(bool succeeded) {
+  const std::scoped_lock lock(mutex_);
+  ++updates_[succeeded ? 1 : 0];
+}
+
+std::string Metrics::text(const EngineStatus& status) const {
+  std::string text = single("running_samples", status.running, "Samples in the batch.");
+  text += single("queued_samples", status.queued, "Samples waiting for room.");
+  text += single("paused", status.paused ? 1 : 0, "1 while generation is paused.");
+  text += heading("weights_info", "gauge", "The version served; absent while there is none.");
+  if (status.weight_version) {
+    text +=
+        fmt::format("rollcast_weights_info{{version=\"{}\"}} 1\n", escaped(*status.weight_version));
+  }
+  const std::scoped_lock lock(mutex_);
+  text += single("prompt_tokens_total", prompt_tokens_, "Prompt tokens, for each sample.");
+  text += single("cached_tokens_total", cached_tokens_, "Those of them that needed no prefill.");
+  text += single("generation_tokens_total", drawn_tokens_, "Tokens drawn.");
+  text += labelled("finished_total", "reason", kReasons, finished_, "Samples that ended.");
+  text += labelled("steps_total", "phase", kPhases, steps_, "Steps; one with any prefill is such.");
+  text += labelled("step_seconds_total", "phase", kPhases, step_seconds_, "Time in steps.");
+  text += labelled("sampling_seconds_total", "phase", kPhases, sampling_seconds_,
+                   "The sampler's part of that time.");
+  text += labelled("weight_updates_total", "outcome", kOutcomes, updates_, "Updates.");
+  text += heading("time_to_first_token_seconds", "histogram", "From a sample's arrival.");
+  text += first_token_.text("time_to_first_token_seconds");
+  text += heading("latency_seconds", "histogram", "From a sample's arrival to its end.");
+  return text + latency_.text("latency_seconds");
+}
+
+}  // namespace rollcast::serve

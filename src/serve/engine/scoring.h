@@ -1,0 +1,38 @@
+// From a step's logits to tokens and their scores, with one call of the sampler for all rows.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "rollcast/sample.h"
+#include "serve/engine/sequence.h"
+
+namespace rollcast::serve {
+
+// What a row of logits is for: the token that follows `position`.
+struct Row {
+  Sequence* sequence;
+  std::size_t position;
+
+  // Otherwise that token is the prompt's, and is only scored.
+  bool draws() const { return position + 1 == sequence->length(); }
+};
+
+class Scorer {
+ public:
+  explicit Scorer(SamplingBackend backend) : backend_(backend) {}
+
+  // Changes `logits` by each sequence's bias and penalties.
+  void run(std::span<float> logits, std::span<const Row> rows);
+
+  // These two are about the last run. A row whose logits are not numbers has no scores.
+  std::optional<Scores> scores(std::size_t index, const Row& row) const;
+  std::size_t kept_count(std::size_t index) const;
+
+ private:
+  SamplingBackend backend_;
+  SampleResult result_;
+};
+
+}  // namespace rollcast::serve
