@@ -1,5 +1,6 @@
 #include "rollcast/pusher.h"
 
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
@@ -25,11 +26,11 @@ void construct(Native<Pusher>* self, const Engines& engines, const std::string& 
   new (self) Native<Pusher>(endpoints, device, network);
 }
 
-nb::dict push(Native<Pusher>& self, nb::handle batches, const std::string& version, bool partial,
-              double timeout) {
+nb::dict push(Native<Pusher>& self, const std::optional<std::filesystem::path>& path,
+              nb::handle batches, const std::string& version, bool partial, double timeout) {
   Excursion excursion;
   const PushReport report = excursion.run([&] {
-    return self->push({std::nullopt, excursion.tensors_of(batches)},
+    return self->push({path ? std::optional(Checkpoint::open(*path)) : std::nullopt, excursion.tensors_of(batches)},
                       {.version = version,
                        .partial = partial,
                        .timeout = std::chrono::duration<double>(timeout),
@@ -46,7 +47,7 @@ void bind_pusher(nb::module_& module) {
   nb::class_<Native<Pusher>>(module, "Pusher")
       .def("__init__", construct, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
            nb::arg().none())
-      .def("push", push)
+      .def("push", push, nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg())
       .def(
           "release", [](Native<Pusher>& self) { self->release(); },
           nb::call_guard<nb::gil_scoped_release>());

@@ -133,7 +133,13 @@ class Pusher:
         /,
     ) -> None: ...
     def push(
-        self, batches: Iterable[list[RawTensor]], version: str, partial: bool, timeout: float, /
+        self,
+        path: str | None,
+        batches: Iterable[list[RawTensor]],
+        version: str,
+        partial: bool,
+        timeout: float,
+        /,
     ) -> dict[str, Any]: ...
     def release(self) -> None: ...
 

@@ -89,7 +89,7 @@ class Pusher:
 
     def push(
         self,
-        weights: NamedTensors,
+        weights: NamedTensors | str | os.PathLike[str],
         *,
         version: str | int | None = None,
         transform: Transform | None = None,
@@ -98,7 +98,7 @@ class Pusher:
     ) -> UpdateReport:
         """Pauses the engines, replaces their weights, flushes their caches, and resumes them.
 
-        `weights` is a state dict, or (name, tensor) pairs, which may come from a generator.
+        `weights` is a checkpoint's path, a state dict, or (name, tensor) pairs from any iterable.
         `transform(name, tensor)` returns what to send in a tensor's place: a pair, several, or
         None. With `partial`, tensors that are not given keep their values. `timeout` is in seconds,
         for each wait. After an UpdateError that is `touched`, the engines do not serve until a
@@ -107,8 +107,13 @@ class Pusher:
         if self._native is None:
             raise InvalidInputError("this Pusher is closed")
         name = "" if version is None else str(version)
-        tensors = batches(weights, transform)
-        fields = self._native.push(tensors, name, bool(partial), seconds_in(timeout))
+        if not isinstance(weights, str | os.PathLike):
+            path, tensors = None, batches(weights, transform)
+        elif transform is None:
+            path, tensors = os.fspath(weights), batches({})
+        else:
+            raise InvalidInputError("a transform needs tensors, not a path")
+        fields = self._native.push(path, tensors, name, bool(partial), seconds_in(timeout))
         return UpdateReport(**fields)
 
     def release(self) -> None:
@@ -130,7 +135,7 @@ _last_pusher: Kept[Pusher] = Kept(most=1)
 
 
 def push(
-    weights: NamedTensors,
+    weights: NamedTensors | str | os.PathLike[str],
     url: str | Sequence[str],
     *,
     version: str | int | None = None,
