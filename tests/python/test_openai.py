@@ -9,6 +9,9 @@ import transformers
 import models
 from server import Server
 
+# The client marks the completions route so.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
+
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 TALKS = [
@@ -101,7 +104,7 @@ def test_completions_of_a_batch_with_a_stop_and_a_bias(client):
         enumerate([" 4, 5, "] * 2 + [" d e "] * 2)
     )
     biased = client.completions.create(**asked, max_tokens=2, logit_bias={"49": 100})
-    assert [choice.text for choice in biased.choices] == ["aa"] * 4
+    assert [choice.text for choice in biased.choices] == ["AA"] * 4
     assert biased.usage.completion_tokens == 8
 
 

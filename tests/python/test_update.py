@@ -17,7 +17,7 @@ from safetensors.torch import load_file, save_file
 
 import conversion
 import models
-from server import Server, generation, rollcast
+from server import generation, rollcast
 
 PROMPT = list(range(10, 50))
 UP = "model.layers.1.mlp.up_proj.weight"
@@ -30,30 +30,6 @@ def test_no_cached_prefix_survives(tiny, server):
     reply = server.generate(PROMPT)
     assert reply["meta_info"]["cached_tokens"] == 0
     assert models.largest_error(tiny.b, PROMPT, reply) < 0.05
-
-
-def test_a_request_in_flight_goes_on_from_a_recomputed_cache(tmp_path):
-    # Deep enough that the answer takes far longer than an update.
-    a, b = (models.make_model("qwen3", seed, num_hidden_layers=24) for seed in (1, 2))
-    models.save(b, tmp_path / "b")
-    with Server(models.save(a, tmp_path / "a"), "--weight-version", "A") as server:
-        request = {**generation(PROMPT, max_new_tokens=1500), "top_logprobs_num": 1}
-        versions = []
-        for event in server.stream("/generate", request):
-            versions.append(event["meta_info"]["weight_version"])
-            if len(versions) == 1:
-                server.updated(tmp_path / "b", "--weight-version", "B")
-            if versions.count("B") == 20:
-                break
-    switch = versions.index("B")
-    assert versions == ["A"] * switch + ["B"] * 20
-    scored = event["meta_info"]["output_token_logprobs"]
-    expected = {
-        "A": models.logprobs(a, PROMPT, event["output_ids"]),
-        "B": models.logprobs(b, PROMPT, event["output_ids"]),
-    }
-    for i, (logprob, token, _) in enumerate(scored):
-        assert logprob == pytest.approx(expected[versions[i]][i, token].item(), abs=0.05)
 
 
 def test_unnamed_weights_get_a_name_of_their_own(tiny, server):

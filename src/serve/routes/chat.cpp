@@ -10,7 +10,8 @@ namespace {
 class ChatTranscript final : public OpenAiTranscript {
  public:
   ChatTranscript(const Service& service, const Fields& fields, GenerationRequest request)
-      : OpenAiTranscript(service, fields, {"chatcmpl", "chat.completion", "chat.completion.chunk"},
+      : OpenAiTranscript(service, fields,
+                         {"chatcmpl", "chat.completion", "chat.completion.chunk", true},
                          {std::move(request)}),
         with_logprobs_(fields.get("logprobs", false)),
         with_ids_(fields.get("return_token_ids", false)) {}

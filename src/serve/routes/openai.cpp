@@ -11,16 +11,17 @@ Keys openai_keys(const Dialect& dialect) {
   return joined(request_keys(dialect), {"model", "stream", "stream_options", "user", "logprobs"});
 }
 
-OpenAiTranscript::OpenAiTranscript(const Service& service, const Fields& fields, const Names& names,
+OpenAiTranscript::OpenAiTranscript(const Service& service, const Fields& fields, const Style& style,
                                    std::vector<GenerationRequest> requests)
     : tokenizer_(service.model->tokenizer()),
+      opens_empty_(style.opens_empty),
       with_usage_(fields.object("stream_options").get("include_usage", false)) {
   check_fields(fields.object("stream_options"), {"include_usage", "include_obfuscation"},
                {{"continuous_usage_stats", false}});
   const bool streamed = fields.get("stream", false);
-  const std::string id = fmt::format("{}-{:016x}", names.id_prefix, fresh_random());
+  const std::string id = fmt::format("{}-{:016x}", style.id_prefix, fresh_random());
   envelope_ = {{"id", id},
-               {"object", streamed ? names.chunk_object : names.object},
+               {"object", streamed ? style.chunk_object : style.object},
                {"created", std::time(nullptr)},
                {"model", service.options.served_model_name},
                {"choices", Json::array()}};
@@ -37,7 +38,13 @@ Json OpenAiTranscript::whole(std::span<const Output> answers) {
 
 void OpenAiTranscript::stream(std::span<const Output> news, std::span<const Output> /*answers*/,
                               const Client& client) {
-  for (const Output& output : news) client.send(reply({&output, 1}));
+  for (const Output& output : news) {
+    if (opens_empty_ && !started_[output.sample]) {
+      const Output opening{.sample = output.sample, .weight_version = output.weight_version};
+      client.send(reply({&opening, 1}));
+    }
+    client.send(reply({&output, 1}));
+  }
 }
 
 void OpenAiTranscript::close(std::span<const Output> answers, const Client& client) {
@@ -57,9 +64,8 @@ Json OpenAiTranscript::reply(std::span<const Output> outputs) {
     entry["weight_versions"] = spans_of(output);
     json["choices"].push_back(std::move(entry));
   }
-  // Where SGLang has them, for the first choice alone.
-  json["metadata"] = {{"weight_version", outputs[0].weight_version},
-                      {"weight_versions", spans_of(outputs[0])}};
+  // As in SGLang, the first choice's. OpenAI's clients take only strings here.
+  json["metadata"]["weight_version"] = outputs[0].weight_version;
   return json;
 }
 

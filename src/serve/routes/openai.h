@@ -12,10 +12,12 @@ Keys openai_keys(const Dialect& dialect);
 // Each event of a stream holds one token of one choice.
 class OpenAiTranscript : public Transcript {
  public:
-  struct Names {
+  struct Style {
     std::string_view id_prefix;
     std::string_view object;
     std::string_view chunk_object;
+    // A choice's first event has no token. OpenAI's client would count that one's logprobs twice.
+    bool opens_empty = false;
   };
 
   const std::shared_ptr<Generation>& generation() const { return generation_; }
@@ -27,7 +29,7 @@ class OpenAiTranscript : public Transcript {
 
  protected:
   // Gives the requests their id, and makes them a generation.
-  OpenAiTranscript(const Service& service, const Fields& fields, const Names& names,
+  OpenAiTranscript(const Service& service, const Fields& fields, const Style& style,
                    std::vector<GenerationRequest> requests);
 
   // The fields of a choice that differ between the routes. `is_first` is true of a whole answer.
@@ -44,6 +46,7 @@ class OpenAiTranscript : public Transcript {
   Json usage(std::span<const Output> answers) const;
 
   const Tokenizer& tokenizer_;
+  bool opens_empty_;
   bool with_usage_;
   Json envelope_;
   std::shared_ptr<Generation> generation_;
