@@ -23,6 +23,7 @@ _OPTIONS = [
 def llama_server() -> Path:
     """A folder with `source`, and with `bin`, which has the server but not libllama."""
     requirement = pypi_requirement("llama-cpp-python")
+    for_converter = pypi_requirement("sentencepiece")
 
     def make(folder: Path) -> None:
         print("Compiling llama.cpp's server takes some minutes.", file=sys.stderr)
@@ -44,5 +45,7 @@ def llama_server() -> Path:
                 for library in (build / "bin").glob(pattern):
                     library.unlink()
             subprocess.run(["cp", "-a", str(build / "bin"), str(folder)], check=True)
+        pip = ["python", "-m", "pip", "install", "--quiet", "--root-user-action=ignore"]
+        subprocess.run([*pip, f"--target={source / 'gguf-py'}", for_converter], check=True)
 
-    return cached_folder("llama-server", [requirement, *_OPTIONS], make)
+    return cached_folder("llama-server", [requirement, for_converter, *_OPTIONS], make)
