@@ -51,7 +51,7 @@ def logprobs_of(model: PreTrainedModel, rollouts: list[Rollout]) -> list[torch.T
         hidden[i, len(r["prompt_token_ids"]) - 1 : len(texts[i])] for i, r in enumerate(rollouts)
     ]
     logprobs = rollcast.masked_logprobs(
-        model.get_output_embeddings()(torch.cat(rows)),
+        model.get_submodule("lm_head")(torch.cat(rows)),
         [token for r in rollouts for token in r["output_ids"]],
         [mask for r in rollouts for mask in r["meta_info"]["output_token_sampling_mask"]],
         TEMPERATURE,

@@ -30,7 +30,8 @@ nb::dict push(Native<Pusher>& self, const std::optional<std::filesystem::path>& 
               nb::handle batches, const std::string& version, bool partial, double timeout) {
   Excursion excursion;
   const PushReport report = excursion.run([&] {
-    return self->push({path ? std::optional(Checkpoint::open(*path)) : std::nullopt, excursion.tensors_of(batches)},
+    return self->push({path ? std::optional(Checkpoint::open(*path)) : std::nullopt,
+                       excursion.tensors_of(batches)},
                       {.version = version,
                        .partial = partial,
                        .timeout = std::chrono::duration<double>(timeout),

@@ -86,11 +86,13 @@ def _padded(masks: Any, shape: tuple[int, ...]) -> Tensor:
     import torch  # noqa: PLC0415
 
     def leaves(node: Any, index: tuple[int, ...]) -> list[tuple[tuple[int, ...], Any]]:
-        if not hasattr(node, "__len__") or (
-            len(index) < len(shape) and len(node) > shape[len(index)]
-        ):
+        axis = len(index)
+        size = len(node) if hasattr(node, "__len__") else None
+        # Only a batch's answers may be short. Anywhere else, masks have gone missing.
+        fewest = 0 if 0 < axis == len(shape) - 1 or axis == len(shape) else shape[axis]
+        if size is None or size < fewest or (axis < len(shape) and size > shape[axis]):
             raise InvalidInputError(f"mask_ids does not fit the positions {list(shape)} of logits")
-        if len(index) == len(shape):
+        if axis == len(shape):
             return [(index, node)]
         return [leaf for i, child in enumerate(node) for leaf in leaves(child, (*index, i))]
 

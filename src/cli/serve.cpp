@@ -12,8 +12,19 @@
 namespace rollcast::cli {
 namespace {
 
+constexpr const char* kApiKey = "ROLLCAST_API_KEY";
+constexpr const char* kAdminKey = "SGLANG_ADMIN_API_KEY";
+
 // NOLINTBEGIN(concurrency-mt-unsafe): no other thread runs yet.
+// A key that is empty by accident must not open the server, and CLI11 takes such a one as unset.
+void refuse_empty(const char* variable_name, const std::string& key) {
+  if (key.empty() && std::getenv(variable_name) != nullptr)
+    fail(Code::invalid_argument, "{} is empty; give it a key, or unset it", variable_name);
+}
+
 void run(serve::Options options) {
+  refuse_empty(kApiKey, options.api_key);
+  refuse_empty(kAdminKey, options.admin_api_key);
   const auto package = this_program().parent_path().parent_path();
   options.jinja = {variable("ROLLCAST_PYTHON").value_or("python3"), package / "_jinja.py"};
   // A wheel's module is linked to no libllama: the Python entry point finds one and names it here.
@@ -75,7 +86,7 @@ void add_serve(CLI::App& program) {
       ->check(CLI::Range(0, 16384));
   command
       .add_option("--chunked-prefill-size", options->chunked_prefill_size,
-                  "The most tokens in one step")
+                  "The most tokens in one step; never fewer than --max-running-requests")
       ->check(CLI::Range(1, 8192));
   command
       .add_option("--sampling-mask-max-tokens", options->sampling_mask_max_tokens,
@@ -86,16 +97,15 @@ void add_serve(CLI::App& program) {
   command.add_flag("--checkpoint-engine-wait-weights-before-ready,--wait-for-initial-weights",
                    options->wait_for_weights,
                    "Read no checkpoint, and serve nothing until an update brings every tensor");
-  // A key that is empty by accident, as from an unset variable, must not open the server.
   const CLI::Validator not_empty(
       [](const std::string& key) { return key.empty() ? "the key is empty" : ""; }, "");
   command.add_option("--api-key", options->api_key, "The bearer token that requests must carry")
-      ->envname("ROLLCAST_API_KEY")
+      ->envname(kApiKey)
       ->check(not_empty);
   command
       .add_option("--admin-api-key", options->admin_api_key,
                   "The bearer token that the control routes need")
-      ->envname("SGLANG_ADMIN_API_KEY")
+      ->envname(kAdminKey)
       ->check(not_empty);
   command.add_option("--update-timeout", options->update_timeout_s,
                      "Seconds to wait for a silent parameter server");

@@ -72,7 +72,7 @@ std::unique_ptr<Model> load_model(const Options& options) {
 Service::Service(const Options& chosen)
     : options(checked(chosen)),
       // libllama takes weights from the host's memory and leaves logits there, wherever it runs.
-      host(open_device("cpu")),
+      host(open_device(options.device.starts_with("cpu") ? options.device : "cpu")),
       backend(choose_sampling_backend(options.sampling_backend, host->kind())),
       model(load_model(options)),
       chat_template(options.model, options.jinja),

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import pytest
 
 import rollcast
 from server import Server, generation
+from server import rollcast as command_line
 
 ENDLESS = {"prompt": "a", "max_tokens": 30_000, "ignore_eos": True}
 
@@ -42,6 +44,15 @@ def test_each_key_opens_its_own_routes(tiny, flags, expected):
             rollcast.push(tiny.b_folder, server.url)
         rollcast.push(tiny.b_folder, server.url, version="B", api_key=flags[-1])
         assert 'version="B"' in server.ok("/metrics")
+
+
+@pytest.mark.parametrize("name", ["ROLLCAST_API_KEY", "SGLANG_ADMIN_API_KEY"])
+def test_an_empty_key_does_not_open_the_server(tiny, name):
+    result = command_line(
+        "serve", "--model", tiny.a_folder, "--port", 0, env={**os.environ, name: ""}
+    )
+    assert result.returncode == 1
+    assert f"{name} is empty" in result.stderr
 
 
 def test_a_web_page_cannot_reach_the_control_routes(server):

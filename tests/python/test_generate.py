@@ -1,6 +1,7 @@
 """What /generate gives an RL trainer: batches, rescoring, masks and penalties."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -95,6 +96,43 @@ def test_a_mask_over_the_cap_fails_its_request(server):
     status, reply = server.call("/generate", {**generation(PROMPT), "return_sampling_mask": True})
     assert status == 400
     assert "1024 tokens, over --sampling-mask-max-tokens of 400" in reply["error"]["message"]
+    server.ok("/generate", {**generation(PROMPT, max_new_tokens=0), "return_sampling_mask": True})
+
+
+def test_a_length_of_null_is_the_rest_of_the_context(server):
+    reply = server.generate([5] * 3900, max_new_tokens=None, repetition_penalty=0.001)
+    assert len(reply["output_ids"]) == 4096 - 3900
+
+
+def test_a_conversations_cache_outlives_another_that_starts_alike(server):
+    server.ok("/flush_cache")
+    server.generate(LONG)
+    server.generate([LONG[0], 1, 2, 3])
+    assert server.generate([*LONG, 5])["meta_info"]["cached_tokens"] >= len(LONG)
+
+
+def test_a_long_prompt_is_not_overtaken_by_a_run_of_shorter_ones(server):
+    prompts = [[899] * 1000, *([i] * 130 for i in range(30))]
+    body = {"prompt": prompts, "max_tokens": 1}
+    assert next(server.stream("/v1/completions", body))["choices"][0]["index"] == 0
+
+
+def test_a_long_prompt_that_makes_a_nan_costs_the_others_little(tmp_path):
+    model = models.make_model("qwen3", 1)
+    model.get_input_embeddings().weight.data[777] = torch.nan
+    with (
+        Server(models.save(model, tmp_path), "--chunked-prefill-size", 64) as server,
+        ThreadPoolExecutor() as pool,
+    ):
+        server.ok("/pause_generation", {})
+        good = pool.submit(server.generate, PROMPT, max_new_tokens=50)
+        server.await_metric("queued_samples", 1)
+        bad = pool.submit(server.call, "/generate", generation([777] + [5] * 300))
+        server.await_metric("queued_samples", 2)
+        server.ok("/continue_generation", {})
+        assert bad.result()[0] == 500
+        assert models.largest_error(model, PROMPT, good.result()) < 0.01
+        assert server.metric('steps_total{phase="prefill"}') < 15
 
 
 @pytest.mark.parametrize(
@@ -126,7 +164,7 @@ def test_penalties_and_bias_change_the_logits_as_in_sglang(tiny, server, setting
 
 
 def test_a_stop_can_be_put_off_and_kept(server):
-    eager = {"logit_bias": {"77": 100}, "stop_token_ids": [77]}
+    eager = {"logit_bias": {"77": 100}, "stop_token_ids": [77], "ignore_eos": False}
     assert server.generate(PROMPT, **eager)["text"] == ""
     kept = server.generate(PROMPT, **eager, no_stop_trim=True)
     assert (kept["output_ids"], len(kept["text"])) == ([77], 1)

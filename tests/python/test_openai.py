@@ -109,13 +109,14 @@ def test_completions_of_a_batch_with_a_stop_and_a_bias(client):
 
 
 def test_echo_scores_the_prompt(client):
-    prompt = "Crème is the French for cream"
+    prompt = "<|im_start|>Crème is the French for cream"
     reply = client.completions.create(model="m", prompt=prompt, max_tokens=2, echo=True, logprobs=1)
     (choice,) = reply.choices
     scores = choice.logprobs
     assert choice.text.startswith(prompt)
     assert len(scores.tokens) == reply.usage.total_tokens
     assert scores.token_logprobs[0] is None
+    assert scores.text_offset[:2] == [0, len("<|im_start|>")]
     assert max(scores.token_logprobs[1:]) < 0
     assert scores.text_offset[reply.usage.prompt_tokens] == len(prompt)
 
@@ -140,7 +141,7 @@ def test_a_wrong_key_is_refused(openai, client):
 
 def chat(server, messages, **fields):
     body = {"messages": messages, "max_tokens": 1, "return_token_ids": True, **fields}
-    pretty = "\ufeff" + json.dumps(body, indent=1, ensure_ascii=False).replace("\n", "\r\n")
+    pretty = "\ufeff" + json.dumps(body, indent=1, ensure_ascii=False).replace("\n", "\r\n") + "\0"
     status, reply = server.call("/v1/chat/completions", pretty.encode(), Authorization="Bearer key")
     return reply["choices"][0]["prompt_token_ids"] if status == 200 else reply["error"]["message"]
 
@@ -186,6 +187,8 @@ def test_a_demanding_templates_prompt_is_transformers(tiny, tmp_path, place):
         assert chat(server, QUESTION, add_generation_prompt=False) == expected(
             tmp_path, QUESTION, add_generation_prompt=False
         )
+        cut = {"continue_final_message": True}
+        assert "not supported in" in chat(server, QUESTION, chat_template_kwargs=cut)
         parts = [{"role": "user", "content": [{"type": "text", "text": QUESTION[0]["content"]}]}]
         assert chat(server, parts) == chat(server, QUESTION)
 

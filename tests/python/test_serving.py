@@ -131,7 +131,8 @@ def test_a_stop_string_is_cut_from_both(server):
 
 def test_the_end_token_and_stop_tokens_end_an_answer(tiny, server, tmp_path):
     output = server.generate(PROMPT)["output_ids"]
-    reply = server.generate(PROMPT, stop_token_ids=[output[4]])
+    assert server.generate(PROMPT, stop_token_ids=[output[4]])["output_ids"] == output
+    reply = server.generate(PROMPT, stop_token_ids=[output[4]], ignore_eos=False)
     assert reply["output_ids"] == output[:5]
     assert reply["meta_info"]["finish_reason"] == {"type": "stop", "matched": output[4]}
     folder = models.save(tiny.a, tmp_path)

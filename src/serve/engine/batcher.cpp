@@ -44,7 +44,10 @@ void Batcher::step(const std::string& weight_version) {
     const auto decoded = Clock::now();
     scorer_.run(logits, step.rows);
     sampling_time = Clock::now() - decoded;
-    if (!deliver(step.rows, weight_version, sampling_time / step.rows.size())) clear_cache();
+    if (!deliver(step.rows, weight_version, sampling_time / step.rows.size())) {
+      for (Sequence* sequence : step.rowless) sequence->set_suspect(true);
+      clear_cache();
+    }
   }
   metrics_.stepped(step.has_prefill, Clock::now() - start, sampling_time);
 }
@@ -58,7 +61,8 @@ bool Batcher::deliver(std::span<const Row> rows, const std::string& weight_versi
     Sequence& sequence = *rows[i].sequence;
     if (&sequence == spoilt) continue;
     std::optional<Scores> scores = scorer_.scores(i, rows[i]);
-    const std::size_t cap = sequence.request().reporting.mask_cap;
+    const GenerationRequest& request = sequence.request();
+    const std::size_t cap = request.stopping.most_tokens > 0 ? request.reporting.mask_cap : 0;
     const bool was_suspect = sequence.is_suspect();
     sequence.set_suspect(!scores);
     if (!scores) {

@@ -26,7 +26,7 @@ class Sequence {
   std::size_t longest() const { return request().prompt.size() + request().stopping.most_tokens; }
   bool is_over() const { return finished_ || generation_->is_cancelled(); }
 
-  // Whether its last logits were not numbers.
+  // Whether it may have caused logits that were not numbers.
   bool is_suspect() const { return suspect_; }
   void set_suspect(bool suspect) { suspect_ = suspect; }
 

@@ -48,7 +48,8 @@ void Slots::balance(std::deque<Sequence>& queue) {
     std::optional<Sequence>& shortest = std::ranges::min_element(slots_, {}, length_in)->sequence;
     if (!shortest) break;
     needed -= shortest->length();
-    queue.push_front(*std::exchange(shortest, std::nullopt));
+    queue.push_front(std::move(*shortest));
+    shortest.reset();
   }
 
   std::size_t spare = total_tokens_ - needed;
@@ -67,14 +68,15 @@ bool Slots::admit(Sequence& sequence) {
 
   std::vector<Token> tokens = sequence.request().prompt;
   tokens.insert(tokens.end(), sequence.answer().begin(), sequence.answer().end());
-  // It takes the free slot whose cache is of most use to it, or else the one with least to lose.
+  // It takes the free slot with least to lose. What the others have cached, it can share.
   const auto reusable = std::span(tokens).first(sequence.first_needed());
   Slot* best = nullptr;
   std::size_t reused = 0;
   for (Slot& slot : slots_) {
     if (slot.sequence) continue;
     const std::size_t common = common_start(reusable, std::span(slot.tokens).first(cached(slot)));
-    if (best == nullptr || common > reused || (common == reused && cached(slot) < cached(*best))) {
+    if (best == nullptr ||
+        std::pair(cached(slot) - common, reused) < std::pair(cached(*best) - reused, common)) {
       best = &slot;
       reused = common;
     }
@@ -83,6 +85,7 @@ bool Slots::admit(Sequence& sequence) {
 
   decoder_.truncate(best->index, reused);
   best->tokens = std::move(tokens);
+  best->admitted = ++admissions_;
   best->sequence.emplace(std::move(sequence)).note_reuse(reused);
   return true;
 }
@@ -108,16 +111,22 @@ void Slots::reuse_for(Slot& slot) {
 }
 
 Slots::Step Slots::plan(std::span<Sequence* const> candidates) {
-  std::vector<std::pair<Slot*, Sequence*>> order;
+  struct Entry {
+    Slot* slot;
+    Sequence* sequence;
+  };
+  std::vector<Entry> order;
   for (Slot& slot : slots_) {
     if (!slot.sequence || std::ranges::find(candidates, &*slot.sequence) == candidates.end())
       continue;
     Sequence& sequence = *slot.sequence;
     if (slot.tokens.size() < sequence.length()) slot.tokens.push_back(sequence.answer().back());
     reuse_for(slot);
-    order.emplace_back(&slot, &sequence);
+    order.push_back({&slot, &sequence});
   }
-  std::ranges::stable_sort(order, {}, [this](const auto& entry) { return pending(*entry.first); });
+  std::ranges::stable_sort(order, {}, [this](const Entry& entry) {
+    return pending(*entry.slot) == 1 ? 0 : entry.slot->admitted;
+  });
 
   Step step;
   std::vector<const Slot*> prefilling;
@@ -135,6 +144,7 @@ Slots::Step Slots::plan(std::span<Sequence* const> candidates) {
     const std::size_t count =
         std::min({pending(*slot), decoder_.room(), needed - start + decoder_.room_for_rows()});
     if (pending(*slot) > 1) prefilling.push_back(slot);
+    if (count > 0 && start + count <= needed) step.rowless.push_back(sequence);
     for (std::size_t at = needed; at < start + count; ++at) step.rows.push_back({sequence, at});
     decoder_.add(slot->index, std::span(slot->tokens).subspan(start, count),
                  std::max(start + count, needed) - needed);

@@ -19,6 +19,7 @@ class Slots {
  public:
   struct Step {
     std::vector<Row> rows;
+    std::vector<Sequence*> rowless;  // They have tokens in the step, and no row.
     bool has_prefill = false;
   };
 
@@ -33,8 +34,8 @@ class Slots {
   // Frees the slots of samples that have ended or were cancelled.
   void sweep();
 
-  // Fills the decoder's step, from `candidates`. Those with least to do go first, so that a long
-  // prompt takes several steps and stalls nobody.
+  // Fills the decoder's step, from `candidates`: first a token of each that is decoding, so that
+  // no prompt stalls it, and then prompts in the order of their admission, so that none starves.
   Step plan(std::span<Sequence* const> candidates);
 
  private:
@@ -42,6 +43,7 @@ class Slots {
     std::size_t index;
     std::vector<Token> tokens;  // The cache has the first `cached(slot)` of them.
     std::optional<Sequence> sequence;
+    std::size_t admitted = 0;
   };
 
   std::size_t cached(const Slot& slot) const { return decoder_.length(slot.index); }
@@ -52,6 +54,7 @@ class Slots {
   Decoder& decoder_;
   std::size_t total_tokens_;
   std::vector<Slot> slots_;
+  std::size_t admissions_ = 0;
 };
 
 }  // namespace rollcast::serve

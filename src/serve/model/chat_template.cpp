@@ -82,7 +82,9 @@ ChatTemplate::ChatTemplate(const std::filesystem::path& folder, std::vector<std:
 
 std::string ChatTemplate::render(std::string_view request) {
   if (!refusal_.empty()) fail(Code::unsupported, "{}; use /v1/completions", refusal_);
-  request.remove_prefix(request.find('{'));  // A byte order mark.
+  // The server's parser skips a byte order mark, and stops at a NUL.
+  request.remove_prefix(request.find('{'));
+  request = request.substr(0, request.find('\0'));
   std::string line = fmt::format(R"({},"request":{}}})", description_, request);
   std::ranges::replace(line, '\n', ' ');  // In JSON, only white space has one.
 

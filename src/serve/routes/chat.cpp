@@ -77,6 +77,18 @@ void check_messages(const Json& messages, std::size_t context) {
   }
 }
 
+// The template's renderer reads these.
+void check_template_fields(const Fields& fields) {
+  fields.get("add_generation_prompt", true);
+  const Fields variables = fields.object("chat_template_kwargs");
+  // To transformers these are not the template's variables, but arguments of its own.
+  for (const char* key : {"add_generation_prompt", "chat_template", "continue_final_message",
+                          "max_length", "messages", "padding", "truncation"}) {
+    if (variables.find(key) != nullptr)
+      fail(Code::unsupported, "'{}' is not supported in 'chat_template_kwargs'", key);
+  }
+}
+
 }  // namespace
 
 Response chat_completions(Service& service, const Request& http) {
@@ -92,8 +104,12 @@ Response chat_completions(Service& service, const Request& http) {
       fields,
       joined(openai_keys(dialect),
              {"messages", "max_tokens", "top_logprobs", "add_generation_prompt",
-              "chat_template_kwargs", "return_token_ids", "metadata", "parallel_tool_calls"}),
+              "chat_template_kwargs", "return_token_ids", "metadata", "parallel_tool_calls",
+              "prompt_cache_key", "safety_identifier", "service_tier"}),
       {{"tools", Json::array()},
+       {"functions", Json::array()},
+       {"separate_reasoning", false},
+       {"add_special_tokens", false},
        {"tool_choice", "none"},
        {"tool_choice", "auto"},
        {"response_format", {{"type", "text"}}},
@@ -101,9 +117,7 @@ Response chat_completions(Service& service, const Request& http) {
        {"continue_final_message", false},
        {"store", false}});
   check_messages(fields.at("messages"), service.engine.capacity().sequence_tokens);
-  // These two are read by the template's renderer, and only checked here.
-  fields.object("chat_template_kwargs");
-  fields.get("add_generation_prompt", true);
+  check_template_fields(fields);
   const auto likeliest = fields.bounded("top_logprobs", 0, limits::kTopLogprobs, 0);
   if (likeliest > 0 && !fields.get("logprobs", false))
     fail(Code::invalid_argument, "'top_logprobs' needs 'logprobs' to be true");

@@ -14,6 +14,18 @@ constexpr Dialect kCompletions{.length_key = "max_tokens",
                                .shortest_key = "min_tokens",
                                .seed_key = "seed"};
 
+std::ptrdiff_t characters_in(std::string_view text) {
+  return std::ranges::count_if(text, [](char byte) { return (byte & 0xc0) != 0x80; });
+}
+
+// The part of `piece` that `text` starts with. A tokenizer adds tokens, and spaces, of its own.
+std::string_view take_piece(std::string_view piece, std::string_view& text) {
+  if (!text.starts_with(piece) && piece.starts_with(' ')) piece.remove_prefix(1);
+  if (!text.starts_with(piece)) return {};
+  text.remove_prefix(piece.size());
+  return piece;
+}
+
 class CompletionTranscript final : public OpenAiTranscript {
  public:
   CompletionTranscript(const Service& service, const Fields& fields,
@@ -29,22 +41,32 @@ class CompletionTranscript final : public OpenAiTranscript {
   Json choice(const Output& output, bool is_first) override {
     const GenerationRequest& request = generation()->request_of(output.sample);
     const bool echoes = is_first && !echoed_.is_null();
-    Json json = {{"text", (echoes ? text_of(request) : "") + output.text}, {"logprobs", nullptr}};
+    const std::string echo = echoes ? text_of(request) : "";
+    Json json = {{"text", echo + output.text}, {"logprobs", nullptr}};
     if (!with_logprobs_) return json;
 
     Json& logprobs = json["logprobs"];
     for (const char* key : {"tokens", "token_logprobs", "top_logprobs", "text_offset"})
       logprobs[key] = Json::array();
-    if (echoes) add(output.sample, request.prompt[0], nullptr, logprobs);
-    for (const auto* positions : {&output.prompt_scores, &output.drawn}) {
-      for (const Scores& scores : *positions)
-        add(output.sample, scores.token.id, &scores, logprobs);
+    std::ptrdiff_t& offset = characters_[output.sample];
+    if (echoes) {
+      std::string_view rest = echo;
+      for (std::size_t i = 0; i <= output.prompt_scores.size(); ++i) {
+        add(request.prompt[i], i > 0 ? &output.prompt_scores[i - 1] : nullptr, offset, logprobs);
+        offset += characters_in(take_piece(tokenizer().piece(request.prompt[i]), rest));
+      }
+      offset = characters_in(echo);
+    }
+    for (const Scores& scores : output.drawn) {
+      const Token token = scores.token.id;
+      add(token, &scores, offset, logprobs);
+      if (is_shown(request, token)) offset += characters_in(tokenizer().piece(token));
     }
     return json;
   }
 
   // Nothing comes before a prompt's first token, so it has no `scores`.
-  void add(std::size_t sample, Token token, const Scores* scores, Json& logprobs) {
+  void add(Token token, const Scores* scores, std::ptrdiff_t offset, Json& logprobs) const {
     Json top;
     if (scores != nullptr) {
       top[name_of(token)] = finite(scores->token.logprob);
@@ -54,11 +76,7 @@ class CompletionTranscript final : public OpenAiTranscript {
     logprobs["tokens"].push_back(name_of(token));
     logprobs["token_logprobs"].push_back(scores != nullptr ? top[name_of(token)] : Json());
     logprobs["top_logprobs"].push_back(std::move(top));
-    logprobs["text_offset"].push_back(characters_[sample]);
-    if (is_shown(generation()->request_of(sample), token)) {
-      const auto starts_character = [](char byte) { return (byte & 0xc0) != 0x80; };
-      characters_[sample] += std::ranges::count_if(tokenizer().piece(token), starts_character);
-    }
+    logprobs["text_offset"].push_back(offset);
   }
 
   bool is_shown(const GenerationRequest& request, Token token) const {

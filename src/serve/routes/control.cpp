@@ -125,7 +125,7 @@ Response flush_cache(Service& service, const Request& /*http*/) {
 
 Response weights_checker(Service& service, const Request& http) {
   return control(http, [&](const Fields& fields) -> Json {
-    check_fields(fields, {"action"});
+    check_fields(fields, {"action"}, {{"allow_quant_error", false}});
     const auto action = fields.get<std::string>("action", "checksum");
     LiveWeights& weights = service.model->weights();
     Engine::Hold hold(service.engine);

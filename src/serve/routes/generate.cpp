@@ -73,8 +73,12 @@ GenerationRequest read_one(const Service& service, const Fields& fields,
                            std::vector<Token> prompt) {
   const Fields sampling = fields.object("sampling_params");
   // The last changes only what Python's slow tokenizers write.
-  check_fields(sampling, joined(request_keys(kSglang), {"spaces_between_special_tokens"}));
-  GenerationRequest request = read_request(service, sampling, kSglang, std::move(prompt));
+  check_fields(sampling, joined(request_keys(kSglang), {"spaces_between_special_tokens"}),
+               {{"custom_params", Json::object()}});
+  Dialect dialect = kSglang;
+  // To SGLang, a length of null is the rest of the context.
+  if (sampling.json().contains(dialect.length_key)) dialect.default_length = INT32_MAX;
+  GenerationRequest request = read_request(service, sampling, dialect, std::move(prompt));
   request.id = fields.get("rid", fmt::format("{:016x}", fresh_random()));
   if (request.id.size() > limits::kNameBytes)
     fail(Code::limit_exceeded, "'rid' takes up to {} bytes", limits::kNameBytes);
@@ -107,7 +111,12 @@ Response generate(Service& service, const Request& http) {
                                           "return_prompt_token_ids", "log_metrics"}),
                {{"return_hidden_states", false},
                 {"return_routed_experts", false},
-                {"image_data", Json::array()}});
+                {"return_entropy", false},
+                {"return_indexer_topk", false},
+                {"priority", 0},
+                {"image_data", Json::array()},
+                {"video_data", Json::array()},
+                {"audio_data", Json::array()}});
   const std::string_view source = source_of(fields);
   const bool batch = is_batch(fields.at(source));
   std::vector<std::vector<Token>> prompts = read_prompts(service, fields.at(source), source);

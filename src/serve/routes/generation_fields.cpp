@@ -11,7 +11,7 @@
 namespace rollcast::serve {
 namespace {
 
-float number(const Json& json, std::string_view name, float least, float most) {
+float number(const Json& json, std::string_view name, double least, double most) {
   const auto value = as<double>(json, name);
   if (value < least || value > most)
     fail(Code::invalid_argument, "'{}' must be from {} to {}, got {}", name, least, most, value);
@@ -45,7 +45,7 @@ std::vector<std::pair<Token, float>> read_bias(const Service& service, const Fie
 }
 
 Sampling read_sampling(const Service& service, const Fields& fields, const Dialect& dialect) {
-  const auto setting = [&](std::string_view key, float fallback, float least, float most) {
+  const auto setting = [&](std::string_view key, float fallback, double least, double most) {
     const Json* value = fields.find(key);
     return value != nullptr ? number(*value, key, least, most) : fallback;
   };
@@ -56,7 +56,7 @@ Sampling read_sampling(const Service& service, const Fields& fields, const Diale
           .seed = read_seed(fields, dialect.seed_key),
           .penalties = {.frequency = setting("frequency_penalty", 0, -2, 2),
                         .presence = setting("presence_penalty", 0, -2, 2),
-                        .repetition = setting("repetition_penalty", 1, 0.001F, 1000)},
+                        .repetition = setting("repetition_penalty", 1, 0.001, 1000)},
           .bias = read_bias(service, fields)};
 }
 
@@ -92,8 +92,8 @@ Stopping read_stopping(const Service& service, const Fields& fields, const Diale
       read_length(fields, dialect, prompt, service.engine.capacity().sequence_tokens);
   const std::int64_t fewest = fields.bounded(dialect.shortest_key, 0, most, 0);
   std::vector<Token> tokens = read_listed(service, fields, "stop_token_ids");
-  if (!fields.get("ignore_eos", false))
-    std::ranges::copy(service.model->config().end_tokens, std::back_inserter(tokens));
+  std::ranges::copy(service.model->config().end_tokens, std::back_inserter(tokens));
+  if (fields.get("ignore_eos", false)) tokens.clear();  // As in SGLang, the client's own too.
   if (fewest > 0 &&
       std::ssize(std::set(tokens.begin(), tokens.end())) == service.model->config().vocab) {
     fail(Code::invalid_argument, "every token is a stop token, so '{}' cannot be met",

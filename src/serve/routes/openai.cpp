@@ -61,7 +61,7 @@ Json OpenAiTranscript::reply(std::span<const Output> outputs) {
     started_[output.sample] = true;
     entry["index"] = output.sample;
     entry["finish_reason"] = output.finish ? Json(reason_of(*output.finish)) : Json();
-    entry["weight_versions"] = spans_of(output);
+    if (output.finish || !output.drawn.empty()) entry["weight_versions"] = spans_of(output);
     json["choices"].push_back(std::move(entry));
   }
   // As in SGLang, the first choice's. OpenAI's clients take only strings here.

@@ -32,9 +32,6 @@ class OpenAiTranscript : public Transcript {
   OpenAiTranscript(const Service& service, const Fields& fields, const Style& style,
                    std::vector<GenerationRequest> requests);
 
-  // The fields of a choice that differ between the routes. `is_first` is true of a whole answer.
-  virtual Json choice(const Output& output, bool is_first) = 0;
-
   // Tokens can be keys, so those with no text of their own must not all look alike.
   std::string name_of(Token token) const;
   static double finite(float logprob);  // JSON has no -inf, and clients take no null.
@@ -42,6 +39,9 @@ class OpenAiTranscript : public Transcript {
   const Tokenizer& tokenizer() const { return tokenizer_; }
 
  private:
+  // The fields of a choice that differ between the routes. `is_first` is true of a whole answer.
+  virtual Json choice(const Output& output, bool is_first) = 0;
+
   Json reply(std::span<const Output> outputs);
   Json usage(std::span<const Output> answers) const;
 
