@@ -3,7 +3,6 @@
 
 #include <nanobind/ndarray.h>
 
-#include <bit>
 #include <vector>
 
 #include "base/fail.h"
@@ -43,7 +42,8 @@ class Place {
   template <typename T>
   std::span<T> span_of(nb::handle array) {
     const auto& held = hold<T>(array);
-    return {std::bit_cast<T*>(held.data()), held.size()};
+    // Outputs are arrays that Python has just made, so they may be written.
+    return {static_cast<T*>(const_cast<void*>(held.data())), held.size()};
   }
 
   // `value` is a number, or an array. One with no axes stands for every row.
