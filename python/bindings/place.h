@@ -43,7 +43,7 @@ class Place {
   std::span<T> span_of(nb::handle array) {
     const auto& held = hold<T>(array);
     // Outputs are arrays that Python has just made, so they may be written.
-    return {static_cast<T*>(const_cast<void*>(held.data())), held.size()};
+    return {const_cast<T*>(static_cast<const T*>(held.data())), held.size()};
   }
 
   // `value` is a number, or an array. One with no axes stands for every row.
