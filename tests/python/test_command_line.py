@@ -58,7 +58,7 @@ def test_a_bad_model_is_refused_with_its_cause(tiny, tmp_path, damage, cause):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (["--device", "cuda"], "runs only on the CPU, not on 'cuda'"),
+        (["--device", "cuda"], "libllama has no device 'CUDA0', only 'CPU'"),
         (["--sampling-backend", "flashinfer"], "'cuda' runs on cuda, not on the device 'cpu'"),
         (["--dtype", "int8"], "the dtype 'int8' is not supported"),
         (["--context-length", 5000], "the model has 4096 positions"),

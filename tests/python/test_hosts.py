@@ -11,11 +11,12 @@ import models
 from hosts import Hosts, NoNamespacesError
 from processes import eventually, failed, succeeded
 
-TOKEN = {"ROLLCAST_TOKEN": "a secret"}
+SECRETS = {"ROLLCAST_TOKEN": "a secret", "SGLANG_ADMIN_API_KEY": "another"}
 ASK = """if True:
-    import sys, urllib.request as r
+    import os, sys, urllib.request as r
+    key = {"Authorization": "Bearer " + os.environ["SGLANG_ADMIN_API_KEY"]}
     try:
-        print(r.urlopen(sys.argv[1], sys.argv[2].encode() or None).read().decode())
+        print(r.urlopen(r.Request(sys.argv[1], sys.argv[2].encode() or None, key)).read().decode())
     except r.HTTPError as error:
         print(error.code)
 """
@@ -46,7 +47,7 @@ def model(tmp_path_factory):
 class Cluster:
     def __init__(self, hosts, processes, transport):
         self.hosts, self.processes = hosts, processes
-        self.variables = {**TOKEN, "ROLLCAST_TRANSPORT": transport}
+        self.variables = {**SECRETS, "ROLLCAST_TRANSPORT": transport}
 
     def start(self, host, *command, **variables):
         return self.processes.start(*self.hosts.on(host), *command, **self.variables | variables)
