@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import subprocess
 from contextlib import ExitStack
+from pathlib import Path
 
 
 class NoNamespacesError(Exception):
@@ -43,6 +44,10 @@ class Hosts:
     def set_link(self, host: int, *, up: bool) -> None:
         """A cut link drops packets in silence, as a failed switch would."""
         self._run(self._switch, f"ip link set port{host} {'master switch' if up else 'nomaster'}")
+
+    def bytes_sent(self, host: int) -> int:
+        lines = Path(f"/proc/{self._hosts[host]}/net/dev").read_text().splitlines()
+        return next(int(line.split()[9]) for line in lines if "eth0" in line)
 
     def _hold(self, prefix: list[str]) -> int:
         """Starts a process that keeps a namespace until its input closes."""

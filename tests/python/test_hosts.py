@@ -2,7 +2,6 @@
 
 import json
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -67,6 +66,9 @@ class Cluster:
     def sums(self, host):
         return self.ask(host, "/weights_checker", '{"action": "checksum"}')["checksums"]
 
+    def await_transfer(self, before):
+        eventually(lambda: self.hosts.bytes_sent(0) > before + 200_000)
+
     def trainer(self, *urls, **variables):
         hide = 'mount -t tmpfs none /dev/shm; mount -t tmpfs none /run; exec "$@"'
         private = ["unshare", "--mount", "sh", "-ec", hide, "sh"]
@@ -95,16 +97,6 @@ def pushed(trainer, version):
     return outcome(trainer)
 
 
-def sent_by(process):
-    """The bytes that its host has sent."""
-    lines = Path(f"/proc/{process.pid}/net/dev").read_text().splitlines()
-    return next(int(line.split()[9]) for line in lines if "eth0" in line)
-
-
-def await_transfer(process, before):
-    eventually(lambda: sent_by(process) > before + 200_000)
-
-
 def test_a_trainer_pushes_through_daemons_whatever_fails_in_between(cluster, model):
     urls = [cluster.engine(host, model["a"]["folder"]) for host in (1, 2)]
     daemons = [cluster.serve(host, "rollcast", "ps", "--listen") for host in (1, 2)]
@@ -112,14 +104,14 @@ def test_a_trainer_pushes_through_daemons_whatever_fails_in_between(cluster, mod
     trainer = cluster.trainer(*urls)
     assert int(pushed(trainer, model["b"])) == pytest.approx(2 * size, rel=0.01)
     assert cluster.sums(1) == cluster.sums(2) == model["b"]["sums"]
-    assert sent_by(trainer) < 1.5 * size  # The second host got its copy from the first.
+    assert cluster.hosts.bytes_sent(0) < 1.5 * size  # The second host copied from the first.
 
     stranger = cluster.trainer(*urls, ROLLCAST_TOKEN="wrong")
     assert "the same ROLLCAST_TOKEN" in pushed(stranger, model["a"])
 
-    before = sent_by(trainer)
+    before = cluster.hosts.bytes_sent(0)
     order(trainer, model["a"])
-    await_transfer(trainer, before)
+    cluster.await_transfer(before)
     cluster.hosts.set_link(2, up=False)
     assert "(rank 2 is the daemon at '10.77.0.3:30900')" in outcome(trainer)
     cluster.hosts.set_link(2, up=True)
@@ -149,9 +141,9 @@ def test_a_joiner_finishes_from_the_source_that_is_left(cluster, model, tmp_path
         2, "rollcast", "update", *joining, ROLLCAST_TOKEN="no", ROLLCAST_TRANSPORT="zmq"
     )
     assert "the same ROLLCAST_TOKEN" in failed(stranger)
-    before = sent_by(sources[0])
+    before = cluster.hosts.bytes_sent(0)
     joiner = cluster.start(2, "rollcast", "update", *joining)
-    await_transfer(sources[0], before)
+    cluster.await_transfer(before)
     if fault == "killed":
         sources[0].kill()
     else:
@@ -170,7 +162,7 @@ def test_a_launchers_job_spans_hosts_and_a_cut_link_fails_every_rank(cluster, mo
         return [cluster.start(i, "rollcast", "update", *flags, RANK=i, **job) for i in range(3)]
 
     ranks = launch(model["b"])
-    await_transfer(ranks[0], 0)
+    cluster.await_transfer(0)
     cluster.hosts.set_link(1, up=False)
     for rank in ranks:
         assert "frozen or cut off" in failed(rank)
