@@ -12,6 +12,10 @@ target_include_directories(rollcast PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(rollcast PRIVATE
   rollcast_internal hwy::hwy hwy::hwy_contrib httplib sodium ucx utf8proc xxhash zmq ${CMAKE_DL_LIBS})
 target_link_options(rollcast PRIVATE ${exports})
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  set_source_files_properties(checkpoint/xxh3_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2)
+  set_source_files_properties(checkpoint/digest.cpp PROPERTIES COMPILE_DEFINITIONS ROLLCAST_XXH3_AVX2)
+endif()
 if(CMAKE_CXX_FLAGS_RELEASE MATCHES "-fsanitize")
   # With a sanitizer, GCC warns of its own <regex>, which httplib includes.
   set_source_files_properties(push/control_api.cpp push/http_client.cpp

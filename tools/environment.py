@@ -56,15 +56,15 @@ def stock_checkpoint_engine() -> Path:
     return cached_folder("checkpoint-engine", [wheel, *imported], make)
 
 
-def official_clients() -> Path:
-    """A folder with the packages of OpenAI and Prometheus."""
-    wheels = [f"{name}=={version}" for name, version in pins("clients").items()]
+def packages_of(section: str) -> Path:
+    """A folder with the PyPI packages that this section of dependencies.ini pins."""
+    wheels = [f"{name}=={version}" for name, version in pins(section).items()]
 
     def make(folder: Path) -> None:
         pip = ["python", "-m", "pip", "install", "--quiet", "--root-user-action=ignore"]
         subprocess.run([*pip, f"--target={folder}", *wheels], check=True)
 
-    return cached_folder("clients", wheels, make)
+    return cached_folder(section, wheels, make)
 
 
 def _libllama(prefix: Path) -> Path:

@@ -16,6 +16,8 @@ struct Settings {
   std::int64_t width = 1024;
   int rounds = 9;
   std::string device = "cpu";
+  std::string before;  // Two checkpoints with the same tensors.
+  std::string after;
 };
 
 // Into a worker on this host, beside one plain copy.
@@ -29,6 +31,9 @@ Json run_pipeline(const Settings& settings);
 
 // As one rank of the job in the environment: rank 0 holds the model, and the others have workers.
 Json run_rank(const Settings& settings);
+
+// Making and applying the delta between two checkpoints in memory, beside one plain copy.
+Json run_delta(const Settings& settings);
 
 Json run_planning(const Settings& settings);
 

@@ -1,23 +1,9 @@
-#include <cstring>
 #include <map>
 
-#include "base/parallel.h"
 #include "model.h"
 #include "rollcast/threads.h"
 
 namespace rollcast::bench {
-namespace {
-
-// memcpy, with one stretch for each thread: long enough for its non-temporal stores.
-void plain_copy(std::span<const std::byte> from, std::span<std::byte> to) {
-  const auto threads = static_cast<std::size_t>(get_num_threads());
-  parallel_for(threads, [&](std::size_t i) {
-    const std::size_t begin = from.size() * i / threads;
-    std::memcpy(&to[begin], &from[begin], from.size() * (i + 1) / threads - begin);
-  });
-}
-
-}  // namespace
 
 Json run_local(const Settings& settings) {
   WorkerProcess worker(settings);

@@ -11,11 +11,14 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   const std::map<std::string, rollcast::Json (*)(const Settings&)> cases = {
       {"local", run_local},
       {"rank", run_rank},
+      {"delta", run_delta},
       {"planning", run_planning},
       {"on-device", run_on_device},
       {"pipeline", run_pipeline}};
   flags.add_option("case", name)->required()->check(CLI::IsMember(cases));
   flags.add_option("--device", settings.device);
+  flags.add_option("--before", settings.before);
+  flags.add_option("--after", settings.after);
   flags.add_option("--width", settings.width)->check(CLI::Range(8, 65'536));
   flags.add_option("--layers", settings.layers, "28 makes 1.2 GB")->check(CLI::Range(1, 1000));
   flags.add_option("--vocabulary", settings.vocabulary)->check(CLI::Range(1, 1'000'000));

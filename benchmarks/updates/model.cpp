@@ -7,7 +7,9 @@
 #include <array>
 #include <cstring>
 
+#include "base/parallel.h"
 #include "rollcast/resident_weights.h"
+#include "rollcast/threads.h"
 
 namespace rollcast::bench {
 namespace {
@@ -89,6 +91,14 @@ void write_pattern(std::span<std::byte> bytes, std::size_t offset) {
     const std::size_t word = (offset + at) / 8;
     std::memcpy(&bytes[at], &word, 8);
   }
+}
+
+void plain_copy(std::span<const std::byte> from, std::span<std::byte> to) {
+  const auto threads = static_cast<std::size_t>(get_num_threads());
+  parallel_for(threads, [&](std::size_t i) {
+    const std::size_t begin = from.size() * i / threads;
+    std::memcpy(&to[begin], &from[begin], from.size() * (i + 1) / threads - begin);
+  });
 }
 
 WorkerProcess::WorkerProcess(const Settings& settings) {

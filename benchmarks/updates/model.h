@@ -31,6 +31,9 @@ class Model {
 // The bytes of a model from `offset` on: each word has its own position.
 void write_pattern(std::span<std::byte> bytes, std::size_t offset);
 
+// memcpy, with one stretch for each thread: long enough for its non-temporal stores.
+void plain_copy(std::span<const std::byte> from, std::span<std::byte> to);
+
 // Make it before any thread.
 class WorkerProcess {
  public:

@@ -14,12 +14,16 @@ namespace rollcast {
 
 class File;
 
+namespace delta {
+class Reader;
+}
+
 struct StoredTensor {
   std::string name;
   DType dtype;
   Shape shape;
   std::size_t bytes;
-  std::size_t file;    // An index into Checkpoint::paths().
+  std::size_t file;    // An index into Checkpoint::paths(), if that has any.
   std::size_t offset;  // From the start of that file.
 };
 
@@ -31,6 +35,10 @@ class Checkpoint {
 
   // These safetensors files, whatever an index beside them says. There may be none.
   static Checkpoint open_files(std::span<const std::filesystem::path> paths);
+
+  // The checkpoint that a delta of `diff` makes of this one, without writing it anywhere. It has no
+  // files of its own. A wrong base or a damaged delta fails the read that meets it.
+  Checkpoint patched(const std::filesystem::path& delta) const;
 
   // The tensors that one of `ranks` ranks registers, so that each has about as many bytes.
   Checkpoint share(int rank, int ranks) const;
@@ -59,6 +67,7 @@ class Checkpoint {
   std::vector<StoredTensor> tensors_;
   std::vector<std::filesystem::path> paths_;
   std::vector<std::shared_ptr<const File>> files_;
+  std::shared_ptr<const delta::Reader> delta_;  // If it is set, the tensors come from it.
   std::string warning_;
 };
 

@@ -7,6 +7,7 @@ namespace rollcast::python {
 
 namespace nb = nanobind;
 
+void bind_deltas(nb::module_& module);
 void bind_devices(nb::module_& module);
 void bind_ops(nb::module_& module);
 void bind_pusher(nb::module_& module);

@@ -37,6 +37,7 @@ NB_MODULE(_core, module) {
   module.def("get_num_threads", get_num_threads, "How many threads Rollcast uses.");
   python::bind_sampling(module);
   python::bind_ops(module);
+  python::bind_deltas(module);
   python::bind_devices(module);
   python::bind_pusher(module);
   python::bind_server(module);

@@ -5,6 +5,7 @@ import importlib
 from rollcast import ops
 from rollcast._core import VERSION as __version__  # noqa: N811
 from rollcast._core import get_num_threads, set_num_threads
+from rollcast.deltas import DeltaReport, diff, patch
 from rollcast.errors import Error, InvalidInputError, OperationError, UnsupportedError, UpdateError
 from rollcast.parameter_server import ParameterServer
 from rollcast.pushing import Pusher, UpdateReport, push
@@ -13,6 +14,7 @@ from rollcast.training import masked_logprobs
 from rollcast.worker import ModuleWorker, update_weights_from_ipc
 
 __all__ = [
+    "DeltaReport",
     "Error",
     "InvalidInputError",
     "ModuleWorker",
@@ -24,9 +26,11 @@ __all__ = [
     "UpdateError",
     "UpdateReport",
     "__version__",
+    "diff",
     "get_num_threads",
     "masked_logprobs",
     "ops",
+    "patch",
     "push",
     "sample",
     "set_num_threads",

@@ -35,8 +35,10 @@ inline constexpr std::size_t kNpusPerHost = 256;
 inline constexpr std::size_t kProgramOutputBytes = kMiB;
 inline constexpr std::size_t kStores = 1'000'000;
 inline constexpr std::size_t kAddressBytes = 65'536;
-// The unit of digests and of transfers between hosts. Saved metas depend on it.
+// The unit of digests and of transfers between hosts. Saved metas and deltas depend on it.
 inline constexpr std::size_t kPieceBytes = kMiB;
+inline constexpr std::size_t kDeltaFiles = 100'000;
+inline constexpr std::size_t kDeltaIndexBytes = 512 * kMiB;  // Enough for 14 TB of weights.
 
 inline constexpr std::size_t kRequestBodyBytes = 16 * kMiB;
 // Beyond one for each sample that can run or wait: for the control routes, and for idle clients.

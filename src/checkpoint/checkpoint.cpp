@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "checkpoint/delta/reader.h"
 #include "checkpoint/layout.h"
 #include "checkpoint/names.h"
 #include "checkpoint/safetensors.h"
@@ -49,6 +50,15 @@ Checkpoint Checkpoint::open_files(std::span<const std::filesystem::path> paths) 
   }
   checkpoint.put_in_order();
   return checkpoint;
+}
+
+Checkpoint Checkpoint::patched(const std::filesystem::path& delta) const {
+  Checkpoint result;
+  result.delta_ = std::make_shared<const delta::Reader>(delta, *this);
+  result.tensors_ = result.delta_->tensors();
+  result.warning_ = warning_;
+  result.put_in_order();
+  return result;
 }
 
 void Checkpoint::put_in_order() {
@@ -97,11 +107,13 @@ void Checkpoint::read(const StoredTensor& tensor, std::size_t offset,
     fail(Code::invalid_argument, "tensor {} has {} bytes; cannot read {} from byte {}",
          quote(tensor.name), tensor.bytes, to.size(), offset);
   }
+  if (delta_) return delta_->read(tensor.name, offset, to);
   files_.at(tensor.file)->read(tensor.offset + offset, to);
 }
 
 void Checkpoint::check_unchanged() const {
   for (const auto& file : files_) file->check_unchanged();
+  if (delta_) delta_->check_unchanged();
 }
 
 }  // namespace rollcast

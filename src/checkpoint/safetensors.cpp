@@ -70,6 +70,7 @@ std::size_t header_size(std::string_view head, std::size_t file_size) {
       fail(Code::unsupported,
            "it is a PyTorch pickle, which is never loaded; save it as safetensors");
     }
+    if (head.starts_with("RCDELTA")) fail(Code::unsupported, "it is a delta, not safetensors");
     if (head.starts_with("GGUF")) fail(Code::unsupported, "it is a GGUF file, not safetensors");
     fail(Code::corrupt,
          "it is not a safetensors file: its header would take {} bytes, over the limit of {}", size,

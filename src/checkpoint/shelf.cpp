@@ -21,10 +21,11 @@ void pin(SharedMemory& memory, Device& device) {
 void add_files(const Checkpoint& checkpoint, bool adopting,
                FunctionRef<void(SharedMemory&)> prepare, StoreWriter& writer, Filled& filled) {
   std::vector<std::vector<StoredTensor>> by_file(checkpoint.paths().size());
-  for (const StoredTensor& tensor : checkpoint.tensors()) {
-    if (!writer.has(tensor.name)) by_file[tensor.file].push_back(tensor);
-  }
   std::vector<StoredTensor> to_copy;
+  for (const StoredTensor& tensor : checkpoint.tensors()) {
+    if (writer.has(tensor.name)) continue;
+    (by_file.empty() ? to_copy : by_file[tensor.file]).push_back(tensor);
+  }
   for (std::size_t file = 0; file < by_file.size(); ++file) {
     if (adopting && is_in_shared_memory(checkpoint.paths()[file])) {
       filled.files_to_unlink.push_back(file);

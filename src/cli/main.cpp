@@ -16,6 +16,8 @@ int run(int argc, char** argv) {
   program.require_subcommand(0, 1);
   rollcast::cli::add_demo(program);
   rollcast::cli::add_devices(program);
+  rollcast::cli::add_diff(program);
+  rollcast::cli::add_patch(program);
   rollcast::cli::add_ps(program);
   rollcast::cli::add_serve(program);
   rollcast::cli::add_update(program);

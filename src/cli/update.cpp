@@ -74,7 +74,7 @@ class Watcher {
 };
 
 PushReport push(const UpdateFlags& flags, const UpdateOptions& options) {
-  const Checkpoint checkpoint = open_checkpoint(flags.checkpoint_path);
+  const Checkpoint checkpoint = open_checkpoint(flags);
   std::vector<Endpoint> engines;
   for (const std::string& url : flags.endpoints) {
     engines.push_back(flags.endpoint(url));
@@ -161,9 +161,10 @@ void add_joining_flags(CLI::App& command, UpdateFlags& flags) {
 
 }  // namespace
 
-Checkpoint open_checkpoint(const std::string& path) {
-  Checkpoint checkpoint = Checkpoint::open(path);
+Checkpoint open_checkpoint(const UpdateFlags& flags) {
+  Checkpoint checkpoint = Checkpoint::open(flags.checkpoint_path);
   if (!checkpoint.warning().empty()) warn(checkpoint.warning());
+  for (const std::string& delta : flags.deltas) checkpoint = checkpoint.patched(delta);
   return checkpoint;
 }
 
@@ -171,8 +172,9 @@ void add_update(CLI::App& program) {
   const auto flags = std::make_shared<UpdateFlags>();
   CLI::App& command = *program.add_subcommand(
       "update", "Replace the weights of running engines. It also runs as a rank under torchrun.");
-  command.add_option("--checkpoint-path", flags->checkpoint_path,
+  CLI::Option* path = command.add_option("--checkpoint-path", flags->checkpoint_path,
                      "A safetensors file, a folder or a hub id");
+  command.add_option("--delta", flags->deltas, "A delta to apply to it on the way; give several in their order")->needs(path);
   command.add_option("--checkpoint-name", flags->checkpoint_name, "What the ranks call it");
   command.add_option("--weight-version", flags->weight_version,
                      "The name of the new weights; by default one is made");

@@ -12,6 +12,7 @@ namespace rollcast::cli {
 
 struct UpdateFlags {
   std::string checkpoint_path;
+  std::vector<std::string> deltas;
   std::string checkpoint_name = "my-checkpoint-iter-0";
   std::vector<std::string> endpoints = {"http://127.0.0.1:30000"};
   std::vector<std::string> daemons;
@@ -37,8 +38,8 @@ struct UpdateFlags {
   }
 };
 
-// Opens it, and passes on its warning.
-Checkpoint open_checkpoint(const std::string& path);
+// Opens it with its deltas, and passes on its warning.
+Checkpoint open_checkpoint(const UpdateFlags& flags);
 
 // As one rank of `job`, beside its engine. `afterwards` runs while the rank still serves its share.
 void update_as_rank(const UpdateFlags& flags, const Job& job, UpdateOptions options,

@@ -1,4 +1,4 @@
-set(fuzzers manifest messages safetensors)
+set(fuzzers delta manifest messages safetensors)
 if(NOT ROLLCAST_FUZZ)
   # Compiled in every build, so that they keep up with the parsers.
   list(TRANSFORM fuzzers APPEND .cpp)
@@ -10,6 +10,7 @@ endif()
 set(src ${PROJECT_SOURCE_DIR}/src)
 file(GLOB_RECURSE parsers ${src}/base/*.cpp ${src}/device/*.cpp)
 foreach(name IN ITEMS
+    checkpoint/delta/codec checkpoint/delta/index checkpoint/delta/scan checkpoint/digest
     checkpoint/manifest checkpoint/names checkpoint/safetensors checkpoint/slicing
     checkpoint/torch_names push/invitation transport/contact
     transport/group/frames update/assembly update/catalog update/device_slots update/intake
@@ -19,7 +20,7 @@ foreach(name IN ITEMS
 endforeach()
 add_library(parsers OBJECT ${parsers} driver.cpp)
 target_include_directories(parsers PUBLIC ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(parsers PUBLIC rollcast_internal utf8proc ${CMAKE_DL_LIBS})
+target_link_libraries(parsers PUBLIC rollcast_internal hwy::hwy utf8proc xxhash ${CMAKE_DL_LIBS})
 
 foreach(name IN LISTS fuzzers)
   add_executable(fuzz_${name} ${name}.cpp)

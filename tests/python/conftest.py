@@ -8,7 +8,7 @@ import transformers
 import models
 from processes import Processes
 from server import Server
-from tools.environment import official_clients
+from tools.environment import packages_of
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -38,7 +38,7 @@ def slow_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def clients():
     """Makes `openai` and `prometheus_client` importable."""
-    sys.path.append(str(official_clients()))
+    sys.path.append(str(packages_of("clients")))
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ PUBLIC_HEADERS = {
     "base": ["dtype", "error", "tensor", "threads"],
     "device": ["device"],
     "sampling": ["filter", "sample", "speculative"],
-    "checkpoint": ["checkpoint", "manifest", "progress", "weight_source"],
+    "checkpoint": ["checkpoint", "delta", "manifest", "progress", "weight_source"],
     "update": ["job", "metas", "parameter_server", "resident_weights", "worker"],
     "push": ["pusher"],
 }

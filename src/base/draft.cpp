@@ -1,0 +1,83 @@
+#include "base/draft.h"
+
+#include <fcntl.h>
+#include <sys/statvfs.h>
+
+#include <cstdio>
+
+#include "base/fail.h"
+#include "base/file.h"
+#include "base/text.h"
+
+namespace rollcast {
+
+namespace fs = std::filesystem;
+
+void DraftFile::write(std::size_t offset, std::span<const std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t done =
+        ::pwrite(fd_.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    if (done < 0 && errno == EINTR) continue;
+    if (done < 0) fail_errno(failure_);
+    offset += static_cast<std::size_t>(done);
+    bytes = bytes.subspan(static_cast<std::size_t>(done));
+  }
+}
+
+void DraftFile::flush() const {
+  if (::fdatasync(fd_.get()) != 0 && errno != EINVAL) fail_errno(failure_);
+}
+
+Draft::Draft(fs::path path) : path_(std::move(path)) {
+  if (path_.empty()) fail(Code::invalid_argument, "the output's path is empty");
+  if (!path_.has_filename()) path_ = path_.parent_path();
+  failure_ = "cannot write " + quote(path_.native());
+  if (is_present(path_)) fail_as_taken();
+  std::string hidden = path_.parent_path() / ".rollcast-XXXXXX";
+  if (::mkdtemp(hidden.data()) == nullptr) fail_errno(failure_);
+  hidden_ = hidden;
+}
+
+Draft::~Draft() {
+  std::error_code ignored;
+  fs::remove_all(hidden_, ignored);
+}
+
+void Draft::check_room(std::size_t bytes) const {
+  struct statvfs disk{};
+  if (::statvfs(hidden_.c_str(), &disk) != 0 || disk.f_blocks == 0) return;  // It does not say.
+  const std::size_t blocks = ::geteuid() == 0 ? disk.f_bfree : disk.f_bavail;
+  if (const std::size_t free = blocks * disk.f_frsize; bytes > free) {
+    fail(Code::out_of_memory, "{}: it needs {} bytes, and the disk has {} free", failure_, bytes,
+         free);
+  }
+}
+
+DraftFile Draft::create(const std::string& name) const {
+  const fs::path path = name.empty() ? content() : content() / name;
+  std::error_code error;
+  fs::create_directories(path.parent_path(), error);
+  if (error) fail_errno(failure_, error.value());
+  Descriptor fd(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (!fd) fail_errno(failure_);
+  return {std::move(fd), failure_};
+}
+
+void Draft::publish() {
+  const fs::path from = content();
+  int status = ::renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, path_.c_str(), RENAME_NOREPLACE);
+  // NFS and most FUSE file systems lack that flag.
+  if (status != 0 && (errno == EINVAL || errno == ENOSYS)) {
+    if (is_present(path_)) fail_as_taken();
+    status = ::rename(from.c_str(), path_.c_str());
+  }
+  if (status != 0 && errno == EEXIST) fail_as_taken();
+  if (status != 0) fail_errno(failure_);
+}
+
+void Draft::fail_as_taken() const {
+  fail(Code::invalid_argument, "{} exists already; remove it, or name another output",
+       quote(path_.native()));
+}
+
+}  // namespace rollcast

@@ -1,0 +1,31 @@
+#include "checkpoint/delta/piece.h"
+
+#include "checkpoint/delta/codec.h"
+
+namespace rollcast::delta {
+
+Piece make_piece(DType dtype, std::span<const std::byte> before, std::span<const std::byte> after) {
+  if (before.empty()) return {{std::nullopt, digest_of(after)}, {after.begin(), after.end()}};
+  Bytes code = encode(dtype, before, after);
+  const Digest base = digest_of(before);
+  return {{base, code.empty() ? base : digest_of(after)}, std::move(code)};
+}
+
+void apply_piece(DType dtype, const Seal& seal, std::span<const std::byte> code,
+                 std::span<std::byte> values) {
+  if (seal.base) {
+    const Digest found = digest_of(values);
+    if (found == seal.result && found == seal.base) return;
+    if (found == seal.result) fail(Code::shape_mismatch, "the delta is already applied");
+    if (found != seal.base) {
+      fail(Code::shape_mismatch,
+           "the delta was made from other values; is this its base, and is no delta left out?");
+    }
+  }
+  within("the delta is damaged", [&] {
+    decode(dtype, code, values);
+    if (digest_of(values) != seal.result) fail(Code::corrupt, "its result has the wrong digest");
+  });
+}
+
+}  // namespace rollcast::delta
