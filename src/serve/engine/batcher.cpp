@@ -46,7 +46,7 @@ void Batcher::step(const std::string& weight_version) {
     sampling_time = Clock::now() - decoded;
     if (!deliver(step.rows, weight_version, sampling_time / step.rows.size())) {
       for (Sequence* sequence : step.rowless) sequence->set_suspect(true);
-      clear_cache();
+      decoder_.scrub();
     }
   }
   metrics_.stepped(step.has_prefill, Clock::now() - start, sampling_time);

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <vector>
 
+#include "base/copy.h"
 #include "base/parallel.h"
 #include "serve/model/metadata.h"
 
@@ -74,8 +75,12 @@ class Rows {
 
 void convert(const TensorView& source, Rearrange rearrange, std::size_t head_size,
              ggml_tensor* live) {
-  const Rows rows(source, rearrange, head_size);
   const ggml_type type = ggml_type_of(source.dtype);
+  if (rearrange == Rearrange::none && type == live->type &&
+      ggml_backend_buffer_is_host(live->buffer)) {
+    return copy_in_parallel({{{static_cast<std::byte*>(live->data), source.bytes}}});
+  }
+  const Rows rows(source, rearrange, head_size);
   const std::size_t live_row_bytes = rows.width() * ggml_type_size(live->type);
   const std::size_t step = std::max<std::size_t>(kPieceElements / rows.width(), 16);
   parallel_for((rows.count() + step - 1) / step, [&](std::size_t piece) {

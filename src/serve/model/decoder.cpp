@@ -107,10 +107,15 @@ void Decoder::truncate(std::size_t sequence, std::size_t length) {
 }
 
 void Decoder::clear() {
-  llama_memory_clear(memory(), true);
+  llama_memory_clear(memory(), false);
   std::ranges::fill(lengths_, 0);
   cells_used_ = 0;
   reset_step();
+}
+
+void Decoder::scrub() {
+  llama_memory_clear(memory(), true);
+  clear();
 }
 
 // Takes every sequence out of the cache, and puts them back end to end.

@@ -53,8 +53,9 @@ class Decoder {
   // These three are for between steps. `to` becomes the start of `from`, at no cost in memory.
   void share(std::size_t from, std::size_t to, std::size_t length);
   void truncate(std::size_t sequence, std::size_t length);
-  // Also zeroes the memory: attention can read masked cells too, and 0 * NaN is NaN.
   void clear();
+  // Also zeroes the memory, which is slow: attention can read masked cells too, and 0 * NaN is NaN.
+  void scrub();
 
  private:
   llama_memory_t memory() const { return llama_get_memory(context_.get()); }
