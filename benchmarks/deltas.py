@@ -1,9 +1,15 @@
-"""Sizes and times deltas beside other encodings and a plain copy. Run nothing else meanwhile."""
+"""Deltas beside other encodings, a dense transfer and a plain copy. Run nothing else meanwhile."""
 
+import argparse
+import json
+import os
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +17,17 @@ import numpy.typing as npt
 import torch
 import zstandard
 from safetensors.torch import save_file
+from transformers import AutoTokenizer
 
+import delta_pushes
 import optimizer_steps
 import rollcast
-from weights import NATIVE, run, table
+from hosts import Hosts, NoNamespacesError
+from weights import NATIVE, run, run_job, sized, table
 
 Patterns = npt.NDArray[np.int16]
+ON_HOSTS = [sys.executable, delta_pushes.__file__]
+SECRET = "a secret"
 
 
 def positions_and_values(old: Patterns, new: Patterns) -> int:
@@ -80,12 +91,90 @@ def measure(title: str, before: optimizer_steps.Weights, after: optimizer_steps.
     row("Rollcast", f"{dense / report.delta_bytes:.1f}", *ratios)
 
 
-def main() -> None:
+def encodings(_: Path) -> None:
     for rate in (1e-6, 3e-6):
         measure(f"Simulated, lr {rate:g}", *optimizer_steps.simulated(rate))
     for rate in (1e-6, 3e-6):
         measure(f"{optimizer_steps.MODEL}, lr {rate:g}", *optimizer_steps.real(rate))
 
 
+def save_step(step: tuple[optimizer_steps.Weights, ...], folder: Path) -> list[str]:
+    for name, weights in zip(("before", "after"), step, strict=True):
+        save_file(weights, folder / name)
+    return [f"--before={folder / 'before'}", f"--after={folder / 'after'}"]
+
+
+def push_over(megabits: int | None, model: Path, flags: list[str]) -> dict[str, list[float]]:
+    """To `rollcast serve` on another host, through its daemon."""
+    variables = {"ROLLCAST_TOKEN": SECRET, "SGLANG_ADMIN_API_KEY": SECRET}
+    engine = ["serve", f"--model={model}", "--host=0.0.0.0", "--port=30000", "--context-length=256"]
+    with Hosts(2, megabits) as hosts, ExitStack() as stack:
+        for arguments in (engine, ["ps", "--listen"]):
+            command = [*hosts.on(1), "rollcast", *arguments]
+            process = subprocess.Popen(
+                command,
+                env=os.environ | variables,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+            )
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            if not process.stdout or not process.stdout.readline():
+                sys.exit(f"rollcast {arguments[0]} did not start")
+        flags = [*flags, f"--url=http://{hosts.address(1)}:30000", f"--key={SECRET}"]
+        return run_job([*ON_HOSTS, "trainer", *flags], hosts, [0], **variables)[0]
+
+
+def pushes(folder: Path) -> None:
+    ways = {
+        "Dense, during the pause": {"stage_first": False},
+        "Dense, staged first": {"deltas": False},
+        "By default": {},
+    }
+    floor = run([*NATIVE, "local", *sized(28, 5)])["floor"]
+    for link, make, megabits in (
+        ("Simulated, 1 Gb/s", optimizer_steps.simulated, 1000),
+        ("Real, 1 Gb/s", optimizer_steps.real, 1000),
+        ("Simulated, no shaping", optimizer_steps.simulated, None),
+    ):
+        flags = [*save_step(make(1e-6), folder), "--rounds=3", f"--ways={json.dumps(ways)}"]
+        AutoTokenizer.from_pretrained(optimizer_steps.MODEL).save_pretrained(folder / "model")
+        delta_pushes.config().save_pretrained(folder / "model")
+        save_file(delta_pushes.model_of(folder / "after"), folder / "model" / "model.safetensors")
+        os.sync()
+        results = push_over(megabits, folder / "model", flags)
+        title = f"{link}: 1.19 GB from tensors to a server on another host. One copy: {floor:.3f} s"
+        row = table(title, "Way", "MB sent", "seconds", "times faster", "pause, in copies")
+        dense = min(seconds for name, (seconds, *_) in results.items() if "Dense" in name)
+        for name, (seconds, pause, sent) in results.items():
+            ratios = f"{dense / seconds:.1f}", f"{pause / floor:.2f}"
+            row(name, f"{sent / 1e6:.1f}", f"{seconds:.2f}", *ratios)
+
+
+def slices(folder: Path) -> None:
+    flags = save_step(optimizer_steps.simulated(1e-6), folder)
+    with Hosts(6) as hosts:
+        results = run_job([*ON_HOSTS, "sharded", *flags], hosts, list(range(6)))
+        title = f"{results[0]['all'] / 1e6:.0f} MB from two shards to four tensor-parallel workers"
+        row = table(title, "Worker", "MB kept", "MB at its network interface", "ratio")
+        for host in range(2, 6):
+            kept, received = results[host]["kept"], hosts.bytes_received(host)
+            row(
+                str(host - 2),
+                f"{kept / 1e6:.1f}",
+                f"{received / 1e6:.1f}",
+                f"{received / kept:.3f}",
+            )
+
+
 if __name__ == "__main__":
-    main()
+    sections = {"encodings": encodings, "pushes": pushes, "slices": slices}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=sections, help="one section; `pushes` needs 10 GB")
+    only = parser.parse_args().only
+    for section in [only] if only else sections:
+        try:
+            with tempfile.TemporaryDirectory() as scratch:
+                sections[section](Path(scratch))
+        except NoNamespacesError as error:
+            print(f"\nThe rest of {section} is skipped: {error}")

@@ -46,8 +46,14 @@ class Hosts:
         self._run(self._switch, f"ip link set port{host} {'master switch' if up else 'nomaster'}")
 
     def bytes_sent(self, host: int) -> int:
+        return self._counter(host, 9)
+
+    def bytes_received(self, host: int) -> int:
+        return self._counter(host, 1)
+
+    def _counter(self, host: int, column: int) -> int:
         lines = Path(f"/proc/{self._hosts[host]}/net/dev").read_text().splitlines()
-        return next(int(line.split()[9]) for line in lines if "eth0" in line)
+        return next(int(line.split()[column]) for line in lines if "eth0" in line)
 
     def _hold(self, prefix: list[str]) -> int:
         """Starts a process that keeps a namespace until its input closes."""

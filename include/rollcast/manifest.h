@@ -20,6 +20,7 @@ struct ManifestEntry {
   std::size_t offset = 0;  // Where that part starts in the store.
 
   std::size_t bytes() const { return byte_size(dtype, slice.extents); }
+  bool is_whole() const { return slice.extents == shape; }
   bool operator==(const ManifestEntry&) const = default;
 };
 
@@ -31,7 +32,7 @@ class Manifest {
     return (offset + kAlignment - 1) / kAlignment * kAlignment;
   }
 
-  // Takes the entries with the offsets that they have.
+  // Takes the entries with the offsets that they have. A name may come again for another slice.
   explicit Manifest(std::vector<ManifestEntry> entries = {});
 
   // Gives the entries aligned offsets, in the order they come.

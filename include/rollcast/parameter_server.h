@@ -47,19 +47,28 @@ struct UpdateOptions {
 
   std::chrono::duration<double> timeout = std::chrono::minutes(5);  // For each wait.
   ProgressCallback on_progress;
+
+  // Bring the weights to each receiving host, and check them, before `request` is called. That
+  // takes room for them there, which is kept: the next update then crosses the network as a delta,
+  // if its holders still have this one registered. Slices are always staged, before the pause.
+  bool stage_first = false;
+
+  // Whether to ask for deltas while staging. By default, if they are faster on this link.
+  std::optional<bool> deltas;
 };
 
 struct UpdateReport {
   std::size_t tensors = 0;
   std::size_t bytes = 0;          // The most that one worker took.
   std::size_t network_bytes = 0;  // What all ranks together fetched from other hosts.
+  std::size_t saved_bytes = 0;    // How much more that would have been without deltas.
   std::string transport;          // "zmq", "ucx" or a collective's name, if they fetched any.
   // How this rank's workers got them: from "host" memory, by a "direct" copy to their devices, or
   // by "broadcast" between devices. Then how many of that way's steps overlap.
   std::string delivery = "host";
   int stages = 1;
   std::chrono::duration<double> total{};
-  std::chrono::duration<double> paused{};  // From the first bucket to the commit.
+  std::chrono::duration<double> paused{};  // From the first bucket to the last commit.
   std::array<std::chrono::duration<double>, kPhaseCount> phases{};
 };
 
@@ -103,8 +112,8 @@ class ParameterServer {
 
   std::vector<std::string> checkpoints() const;
 
-  // Frees what is kept to make the next update fast: the pool, the buffers for the network, and the
-  // collective's communicators. Any rank may call it alone.
+  // Frees what is kept to make the next update fast: the pools, what was staged, the buffers for
+  // the network, and the collective's communicators. Any rank may call it alone.
   void release();
 
   // Every rank must make the calls below, in the same order. If one fails, it fails on all ranks.

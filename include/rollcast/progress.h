@@ -13,9 +13,10 @@ namespace rollcast {
 enum class Phase : std::uint8_t {
   read,     // Files or tensors are copied into the store.
   gather,   // The ranks wait for each other, and say what they hold.
+  fetch,    // With `stage_first`, the weights come to this host. The engine has not been asked.
   connect,  // The worker has not called yet.
   offer,    // The worker checks the manifest, and says what it wants.
-  stage,    // The worker maps the store. The engine is still serving.
+  stage,    // Slices are fetched, and the worker maps the store. The engine is still serving.
   pause,    // The engine finishes its step.
   load,     // The engine is paused, and its weights are written.
   commit,
@@ -26,7 +27,7 @@ inline constexpr std::size_t kPhaseCount = static_cast<std::size_t>(Phase::resum
 
 constexpr std::string_view name_of(Phase phase) {
   constexpr std::array<std::string_view, kPhaseCount> kNames = {
-      "read", "gather", "connect", "offer", "stage", "pause", "load", "commit", "resume"};
+      "read", "gather", "fetch", "connect", "offer", "stage", "pause", "load", "commit", "resume"};
   return kNames.at(static_cast<std::size_t>(phase));
 }
 

@@ -28,6 +28,16 @@ struct Endpoint {
   std::vector<std::string> devices;
 };
 
+struct PusherOptions {
+  // Keep the last version while the next is pushed, which doubles the memory. It is the base of
+  // deltas, is restored when a load fails, and can be rolled back to. By default, with daemons.
+  std::optional<bool> keep_previous;
+
+  // As in UpdateOptions. Without `stage_first`, the weights cross the network during the pause.
+  bool stage_first = true;
+  std::optional<bool> deltas;
+};
+
 struct PushOptions {
   std::string version;  // By default "update-1", "update-2" and so on.
   bool partial = false;
@@ -44,17 +54,24 @@ struct PushReport : UpdateReport {
 // connections. Thread-safe; one push runs at a time.
 class Pusher {
  public:
-  // Of `network`, only the token, the interface and the transport's settings are used. `device`
-  // gives the kind that the engines run on, and the one to keep a trainer's tensors on.
+  // `device` gives the kind that the engines run on, and the one to keep a trainer's tensors on.
+  // In a `job` of several ranks, each makes a Pusher alike and makes the same calls, with the
+  // tensors or shards that it has. They give the same version, and all get rank 0's outcome.
   explicit Pusher(std::vector<Endpoint> engines, const std::string& device = "auto",
-                  Job network = Job::alone());
+                  const Job& job = Job::alone(), const PusherOptions& options = {});
   ~Pusher();
 
-  // Copies the weights, pauses the engines, updates them, flushes their caches, sets the version
-  // and resumes them. An engine that may be mixed is left paused, until a whole push succeeds.
+  // Copies the weights and stages them on every engine's host. Then it pauses the engines, updates
+  // them, flushes their caches, sets the version and resumes them. An engine that may be mixed gets
+  // the last version back, if that is kept, and is otherwise left paused until a whole push
+  // succeeds.
   PushReport push(const WeightSource& weights, const PushOptions& options = {});
 
-  // Frees the memory and the communicators that are kept between pushes. The next takes them anew.
+  // Puts back the version before the last push, under its own name. It is kept until the next push
+  // begins. The options' `version` and `partial` are not used.
+  PushReport rollback(const PushOptions& options = {});
+
+  // Frees the versions, the memory and the communicators that are kept, here and in the daemons.
   void release();
 
  private:

@@ -16,8 +16,10 @@ class ResidentWeights : public WeightLoader {
   explicit ResidentWeights(std::shared_ptr<Device> device);
   ~ResidentWeights() override;
 
-  // `memory` is on the device, and stays the engine's. Give tied tensors the same memory.
-  void add(const std::string& name, DType dtype, Shape shape, std::byte* memory);
+  // `memory` is on the device, and stays the engine's. Give tied tensors the same memory. With a
+  // `part`, it holds only that of a tensor of this shape, densely, and only that is fetched.
+  void add(const std::string& name, DType dtype, Shape shape, std::byte* memory,
+           std::optional<Slice> part = std::nullopt);
 
   std::vector<Want> check(const Offer& offer) override;
   void load(std::span<const TensorView> tensors) override;

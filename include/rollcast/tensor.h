@@ -1,9 +1,11 @@
 // Shapes, slices, and views of tensors that someone else owns.
 #pragma once
 
+#include <compare>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -28,6 +30,13 @@ struct Slice {
 
   bool contains(const Slice& inner) const;
   bool operator==(const Slice&) const = default;
+  auto operator<=>(const Slice&) const = default;
+};
+
+// Where a tensor lies within the larger one that it is a part of.
+struct Shard {
+  Shape offsets;
+  Shape whole;
 };
 
 class Device;
@@ -40,6 +49,7 @@ struct TensorView {
   std::span<const std::byte> bytes;
   std::shared_ptr<const void> owner;  // If it is set, `bytes` is valid while a copy of it lives.
   Device* device = nullptr;           // The accelerator that `bytes` is on. Null for the host.
+  std::optional<Shard> shard;         // If it is only a part of the tensor of that name.
 };
 
 }  // namespace rollcast

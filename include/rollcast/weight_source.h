@@ -17,7 +17,8 @@ struct WeightSource {
   std::optional<Checkpoint> files;
 
   // Hands the tensors to the sink, in as many calls as it likes, so that they need never all exist
-  // at once. A tensor given here replaces one of the same name in the files.
+  // at once. A tensor given here replaces one of the same name in the files. A shard's
+  // other parts may be given here too, or on other ranks.
   std::function<void(const TensorSink&)> tensors;
 
   // The tensors must outlive the result.
@@ -28,7 +29,7 @@ struct WeightSource {
 
 struct RegisterOptions {
   // Use the memory of the last pooled checkpoint, which workers still have mapped. Fresh shared
-  // memory takes many times longer to get than to fill. One checkpoint has the pool at a time.
+  // memory takes many times longer to get than to fill. One checkpoint has a pool at a time.
   bool pooled = false;
 
   // Serve safetensors files under /dev/shm from where they lie, and UNLINK them once the whole
@@ -43,6 +44,9 @@ struct RegisterOptions {
   // Keep tensors that are on this rank's device there, in up to half of its free memory, so that
   // they reach a worker on that device without a trip through the host.
   bool keep_on_device = false;
+
+  // Which of the two pools. Taking turns keeps the last version there as the base of a delta.
+  bool second_pool = false;
 };
 
 }  // namespace rollcast

@@ -27,6 +27,9 @@ struct Offer {
 struct Want {
   std::size_t tensor;  // An index into the manifest's entries.
   Slice slice;         // Within that entry's slice.
+
+  bool operator==(const Want&) const = default;
+  auto operator<=>(const Want&) const = default;
 };
 
 // What an engine implements. The calls come in this order, on the thread that runs the update,
@@ -35,7 +38,8 @@ class WeightLoader {
  public:
   virtual ~WeightLoader() = default;
 
-  // Throws to refuse, or says what to send. The default takes everything.
+  // Throws to refuse, or says what to send. The default takes everything. Only the bytes that
+  // are wanted travel, and a slice's view says in its `shard` where it belongs.
   virtual std::vector<Want> check(const Offer& offer);
 
   // The bytes are at hand, and writing starts next: stop serving.

@@ -1,6 +1,8 @@
 #include "excursion.h"
 
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
@@ -55,8 +57,8 @@ ProgressCallback Excursion::progress() {
 }
 
 std::function<void(const TensorSink&)> Excursion::tensors_of(nb::handle batches) {
-  using Batch =
-      std::vector<std::tuple<std::string, std::string, Shape, std::variant<OnHost, OnDevice>>>;
+  using Batch = std::vector<
+      std::tuple<std::string, std::string, Shape, std::variant<OnHost, OnDevice>, Placed>>;
   return [this, batches](const TensorSink& sink) {
     std::map<std::string, std::shared_ptr<Device>> devices;
     visit([&] {
@@ -64,8 +66,9 @@ std::function<void(const TensorSink&)> Excursion::tensors_of(nb::handle batches)
         const auto batch = nb::cast<Batch>(list);
         std::vector<TensorView> views;
         views.reserve(batch.size());
-        for (const auto& [name, dtype, shape, data] : batch) {
+        for (const auto& [name, dtype, shape, data, shard] : batch) {
           TensorView& view = views.emplace_back(name, dtype_of(name, dtype), shape);
+          if (shard) view.shard = {shard->first, shard->second};
           if (const auto* array = std::get_if<OnHost>(&data)) {
             view.bytes = std::as_bytes(std::span(array->data(), array->size()));
             continue;
@@ -100,6 +103,7 @@ nb::dict as_dict(const UpdateReport& report) {
   fields["tensors"] = report.tensors;
   fields["bytes"] = report.bytes;
   fields["network_bytes"] = report.network_bytes;
+  fields["saved_bytes"] = report.saved_bytes;
   fields["transport"] = report.transport;
   fields["delivery"] = report.delivery;
   fields["stages"] = report.stages;

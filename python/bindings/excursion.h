@@ -11,6 +11,9 @@
 
 namespace rollcast::python {
 
+// For a shard, its offsets and the whole tensor's shape.
+using Placed = std::optional<std::pair<Shape, Shape>>;
+
 // The library carries a failure to other processes as text. The exception itself waits here, and is
 // what the caller gets. For the caller's thread.
 class Excursion {
@@ -41,7 +44,7 @@ class Excursion {
   std::function<void()> check();
   ProgressCallback progress();
 
-  // `batches` yields lists of (name, dtype, shape, bytes). It must outlive the result.
+  // `batches` yields lists of (name, dtype, shape, bytes, Placed). It must outlive the result.
   std::function<void(const TensorSink&)> tensors_of(nb::handle batches);
 
  private:

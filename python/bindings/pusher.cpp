@@ -17,29 +17,51 @@ using Engines =
 
 void construct(Native<Pusher>* self, const Engines& engines, const std::string& api_key,
                std::optional<int> workers, const std::string& device,
-               const std::optional<std::string>& token) {
+               const std::optional<std::string>& token, bool all_ranks,
+               std::optional<bool> keep_previous, bool stage_first, std::optional<bool> deltas) {
   std::vector<Endpoint> endpoints;
   for (const auto& [url, daemons, devices] : engines)
     endpoints.push_back({url, "", api_key, daemons, workers, devices});
-  Job network = Job::alone();
-  if (token) network.token = *token;
-  new (self) Native<Pusher>(endpoints, device, network);
+  Job job = all_ranks ? Job::from_environment() : Job::alone();
+  if (token) job.token = *token;
+  new (self)
+      Native<Pusher>(endpoints, device, job, PusherOptions{keep_previous, stage_first, deltas});
+}
+
+nb::dict fields_of(const PushReport& report) {
+  const nb::dict fields = as_dict(report);
+  fields["weight_version"] = report.weight_version;
+  return fields;
+}
+
+// A failure is put off until the weights are read, when the trainer's other ranks hear of it too.
+WeightSource source_at(const std::filesystem::path& path) {
+  try {
+    return {Checkpoint::open(path), nullptr};
+  } catch (const Error& error) {
+    return {std::nullopt, [error](const TensorSink& /*sink*/) { throw error; }};
+  }
 }
 
 nb::dict push(Native<Pusher>& self, const std::optional<std::filesystem::path>& path,
               nb::handle batches, const std::string& version, bool partial, double timeout) {
   Excursion excursion;
-  const PushReport report = excursion.run([&] {
-    return self->push({path ? std::optional(Checkpoint::open(*path)) : std::nullopt,
-                       excursion.tensors_of(batches)},
-                      {.version = version,
-                       .partial = partial,
-                       .timeout = std::chrono::duration<double>(timeout),
-                       .on_progress = excursion.progress()});
-  });
-  const nb::dict fields = as_dict(report);
-  fields["weight_version"] = report.weight_version;
-  return fields;
+  return fields_of(excursion.run([&] {
+    return self->push(
+        path ? source_at(*path) : WeightSource{std::nullopt, excursion.tensors_of(batches)},
+        {.version = version,
+         .partial = partial,
+         .timeout = std::chrono::duration<double>(timeout),
+         .on_progress = excursion.progress()});
+  }));
+}
+
+nb::dict rollback(Native<Pusher>& self, double timeout) {
+  Excursion excursion;
+  return fields_of(excursion.run([&] {
+    return self->rollback(
+        {.timeout = std::chrono::duration<double>(timeout), .on_progress = excursion.progress()});
+  }));
 }
 
 }  // namespace
@@ -47,8 +69,9 @@ nb::dict push(Native<Pusher>& self, const std::optional<std::filesystem::path>& 
 void bind_pusher(nb::module_& module) {
   nb::class_<Native<Pusher>>(module, "Pusher")
       .def("__init__", construct, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
-           nb::arg().none())
+           nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none())
       .def("push", push, nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg())
+      .def("rollback", rollback)
       .def(
           "release", [](Native<Pusher>& self) { self->release(); },
           nb::call_guard<nb::gil_scoped_release>());

@@ -21,8 +21,9 @@
 namespace rollcast::python {
 namespace {
 
-// Each tensor's name, dtype, shape and address, and whether it is dense host memory.
-using Description = std::vector<std::tuple<std::string, std::string, Shape, std::uintptr_t, bool>>;
+// Each tensor's name, dtype, shape and address, whether it is dense host memory, and where it lies.
+using Description =
+    std::vector<std::tuple<std::string, std::string, Shape, std::uintptr_t, bool, Placed>>;
 
 // For an engine that cannot describe its tensors.
 struct Guide {
@@ -102,12 +103,12 @@ class PythonLoader final : public WeightLoader {
     const bool may_be_partial = excursion_.visit(
         [&] { return nb::cast<bool>(loader_.attr("check")(offer.version, largest)); });
     if (describe_) expect(excursion_.visit([&] { return nb::cast<Description>(describe_()); }));
-    check_fit(offer);
+    const std::vector<Want> wants = check_fit(offer);
     if (!may_be_partial) {
       within("the weights are still mixed, and only an update of every tensor mends them",
              [&] { check_fit({offer.version, false, offer.manifest}); });
     }
-    return WeightLoader::check(offer);
+    return excursion_.visit([&] { return selected(offer.manifest).value_or(wants); });
   }
 
   void begin() override {
@@ -151,16 +152,32 @@ class PythonLoader final : public WeightLoader {
  private:
   void expect(const Description& description) {
     expected_.emplace(true);
-    for (const auto& [name, dtype, shape, address, is_plain] : description) {
+    for (const auto& [name, dtype, shape, address, is_plain, shard] : description) {
       // NOLINTNEXTLINE(performance-no-int-to-ptr): that is how torch gives it.
-      expected_->add(name, dtype_of(name, dtype), shape, reinterpret_cast<std::byte*>(address));
+      auto* memory = reinterpret_cast<std::byte*>(address);
+      expected_->add(name, dtype_of(name, dtype), shard ? shard->second : shape, memory,
+                     shard ? std::optional(Slice{shard->first, shape}) : std::nullopt);
       if (is_plain) plain_.emplace(name, dtype_of(name, dtype));
     }
   }
 
-  void check_fit(const Offer& offer) {
-    if (expected_) expected_->check(offer);
+  std::vector<Want> check_fit(const Offer& offer) {
     if (guide_ != nullptr) guide_->check(offer.manifest, offer.partial);
+    return expected_ ? expected_->check(offer) : WeightLoader::check(offer);
+  }
+
+  // Nothing, if the loader does not choose.
+  std::optional<std::vector<Want>> selected(const Manifest& offered) const {
+    const nb::object select = loader_.attr("select");
+    if (select.is_none()) return std::nullopt;
+    std::vector<Want> wants;
+    for (std::size_t tensor = 0; const ManifestEntry& entry : offered.entries()) {
+      const auto box =
+          nb::cast<std::optional<std::pair<Shape, Shape>>>(select(entry.name, entry.shape));
+      if (box) wants.push_back({tensor, {box->first, box->second}});
+      ++tensor;
+    }
+    return wants;
   }
 
   Excursion& excursion_;

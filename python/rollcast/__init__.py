@@ -10,6 +10,7 @@ from rollcast.errors import Error, InvalidInputError, OperationError, Unsupporte
 from rollcast.parameter_server import ParameterServer
 from rollcast.pushing import Pusher, UpdateReport, push
 from rollcast.sampling import SampleResult, sample
+from rollcast.shards import Shard
 from rollcast.training import masked_logprobs
 from rollcast.worker import ModuleWorker, update_weights_from_ipc
 
@@ -22,6 +23,7 @@ __all__ = [
     "ParameterServer",
     "Pusher",
     "SampleResult",
+    "Shard",
     "UnsupportedError",
     "UpdateError",
     "UpdateReport",

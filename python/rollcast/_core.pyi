@@ -4,6 +4,7 @@ from typing import Any
 
 from rollcast._gpu import Gpu
 from rollcast._tensors import RawTensor
+from rollcast.shards import Placed
 
 VERSION: str
 LLAMA_CPP_PYTHON: str
@@ -120,6 +121,7 @@ class Server:
         version: str,
         partial: bool,
         memory_fraction: float | None,
+        stage_first: bool,
         /,
     ) -> dict[str, Any]: ...
     def all_gather(self, text: str, timeout: float, /) -> list[str]: ...
@@ -132,6 +134,10 @@ class Pusher:
         workers: int | None,
         device: str,
         token: str | None,
+        all_ranks: bool,
+        keep_previous: bool | None,
+        stage_first: bool,
+        deltas: bool | None,
         /,
     ) -> None: ...
     def push(
@@ -143,6 +149,7 @@ class Pusher:
         timeout: float,
         /,
     ) -> dict[str, Any]: ...
+    def rollback(self, timeout: float, /) -> dict[str, Any]: ...
     def release(self) -> None: ...
 
 class Guide:
@@ -158,7 +165,9 @@ class Worker:
         self,
         source: str | list[tuple[str, str]],
         loader: object,
-        model: Callable[[], Sequence[tuple[str, str, Sequence[int], int, bool]]] | Guide | None,
+        model: Callable[[], Sequence[tuple[str, str, Sequence[int], int, bool, Placed]]]
+        | Guide
+        | None,
         timeout: float,
         /,
     ) -> None: ...

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from rollcast import _core
@@ -24,6 +25,9 @@ _workers: Kept[_core.Worker] = Kept(most=1024)
 
 class Loader(ABC):
     """The calls come in this order. After `begin`, `abort` takes the place of a good `commit`."""
+
+    # After `check`: the offsets and extents that it wants of a tensor, by name and shape, if any.
+    select: Callable[[str, list[int]], tuple[list[int], list[int]] | None] | None = None
 
     def check(self, version: str, largest_bytes: int) -> bool:
         """Raises to refuse. Returns whether the model may take a partial update."""

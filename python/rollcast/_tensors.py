@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rollcast._devices import accelerator_of, synchronize
-from rollcast.errors import InvalidInputError, UnsupportedError
+from rollcast.errors import InvalidInputError
+from rollcast.shards import Placed, local_part
 
 if TYPE_CHECKING:
     import torch
@@ -23,7 +25,7 @@ class OnDevice(NamedTuple):
     owner: object
 
 
-RawTensor = tuple[str, str, Sequence[int], NDArray[np.uint8] | OnDevice]
+RawTensor = tuple[str, str, Sequence[int], NDArray[np.uint8] | OnDevice, Placed]
 # From the extension, the bytes are an array, a DLPack capsule, or None if there are none.
 Arrival = tuple[str, str, Sequence[int], Any]
 NamedTensors = Mapping[str, Any] | Iterable[tuple[str, Any]]
@@ -36,8 +38,6 @@ _BATCH_BYTES = 64 << 20
 def _bytes_of_torch(name: str, tensor: torch.Tensor) -> NDArray[np.uint8] | OnDevice:
     import torch  # noqa: PLC0415 - the caller has, so it is there.
 
-    if hasattr(tensor, "device_mesh") or hasattr(tensor, "local_shards"):
-        raise UnsupportedError(f"tensor {name!r} is sharded; give its full_tensor()")
     if tensor.is_meta or tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
         raise InvalidInputError(f"tensor {name!r} must be dense and hold data")
     dense = tensor.detach().resolve_conj().resolve_neg().contiguous()
@@ -47,18 +47,17 @@ def _bytes_of_torch(name: str, tensor: torch.Tensor) -> NDArray[np.uint8] | OnDe
     return dense.as_strided((dense.numel(),), (1,)).view(torch.uint8).numpy()
 
 
-def _raw(name: object, tensor: object) -> RawTensor:
-    if not isinstance(name, str):
-        raise InvalidInputError(f"a tensor's name must be a str, got {type(name).__name__}")
+def _raw(name: str, tensor: object, placed: Placed) -> RawTensor:
     if isinstance(tensor, np.ndarray | np.generic):
         dense = np.asarray(tensor, dtype=tensor.dtype.newbyteorder("="), order="C")
         if dense.dtype.hasobject:
             raise InvalidInputError(f"tensor {name!r} holds objects, not numbers")
-        return name, f"torch.{dense.dtype.name}", dense.shape, dense.reshape(-1).view(np.uint8)
+        data = dense.reshape(-1).view(np.uint8)
+        return name, f"torch.{dense.dtype.name}", dense.shape, data, placed
     loaded = sys.modules.get("torch")
     if loaded is None or not isinstance(tensor, loaded.Tensor):
         raise InvalidInputError(f"{name!r} is a {type(tensor).__name__}, not a tensor or an array")
-    return name, str(tensor.dtype), tuple(tensor.shape), _bytes_of_torch(name, tensor)
+    return name, str(tensor.dtype), tuple(tensor.shape), _bytes_of_torch(name, tensor), placed
 
 
 def _pairs(tensors: object, what: str) -> Iterator[tuple[str, Any]]:
@@ -80,15 +79,25 @@ def _transformed(tensors: NamedTensors, transform: Transform) -> Iterator[tuple[
             yield from _pairs([result] if is_one else result, f"transform's result for {name!r}")
 
 
-def batches(tensors: NamedTensors, transform: Transform | None = None) -> Iterator[list[RawTensor]]:
+def batches(
+    tensors: NamedTensors | str | os.PathLike[str], transform: Transform | None = None
+) -> Iterator[list[RawTensor]]:
     """Each batch is copied before the next tensor is asked for."""
+    if isinstance(tensors, str | os.PathLike):
+        raise InvalidInputError(
+            f"{'a transform' if transform else 'this'} needs tensors, not a path"
+        )
     # A generator or a transform may fill one buffer again and again, so it gets no batching.
     limit = _BATCH_BYTES if isinstance(tensors, dict) and transform is None else 0
     pairs = _transformed(tensors, transform) if transform else _pairs(tensors, "the weights")
     batch: list[RawTensor] = []
     size = 0
     for name, tensor in pairs:
-        batch.append(_raw(name, tensor))
+        if not isinstance(name, str):
+            raise InvalidInputError(f"a tensor's name must be a str, got {type(name).__name__}")
+        if (part := local_part(name, tensor)) is None:
+            continue
+        batch.append(_raw(name, *part))
         size += batch[-1][3].size
         if size >= limit:
             yield _when_written(batch)
@@ -98,7 +107,7 @@ def batches(tensors: NamedTensors, transform: Transform | None = None) -> Iterat
 
 def _when_written(batch: list[RawTensor]) -> list[RawTensor]:
     """The extension's streams are in no order with torch's, where the trainer may still write."""
-    for device in {data.device for *_, data in batch if isinstance(data, OnDevice)}:
+    for device in {data.device for *_, data, _ in batch if isinstance(data, OnDevice)}:
         synchronize(device)
     return batch
 

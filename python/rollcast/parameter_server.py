@@ -102,6 +102,8 @@ class ParameterServer:
     ) -> None:
         """Copies this rank's share: safetensors files, and tensors, which replace their namesakes.
 
+        Of a DTensor or a `Shard`, each rank gives its own part.
+
         `use_shared_memory_pool` reuses the memory of the last checkpoint that had it, which is many
         times faster. With `use_inplace_pin_memory` and without the pool, safetensors files under
         /dev/shm are served from where they lie, and are DELETED once the call has succeeded.
@@ -170,6 +172,7 @@ class ParameterServer:
         version: str = "",
         partial: bool = True,
         stock_workers: bool | None = None,
+        stage_first: bool = False,
     ) -> UpdateReport:
         """Sends the checkpoint to the workers of `ranks`, by default all.
 
@@ -179,6 +182,9 @@ class ParameterServer:
 
         `stock_workers`, by default ROLLCAST_STOCK_WORKERS, is for an engine that runs
         checkpoint-engine's own worker. Give it to all ranks that feed that engine.
+
+        With `stage_first`, the weights reach every host before `req_func` is called, and the next
+        such update is a delta, if this checkpoint is still registered then.
         """
         cleanup = contextlib.ExitStack()
         if is_on("ROLLCAST_STOCK_WORKERS") if stock_workers is None else stock_workers:
@@ -190,7 +196,9 @@ class ParameterServer:
         chosen = [] if ranks is None else list(ranks)
         try:
             options = (seconds_in(timeout), chosen, version, bool(partial), self._mem_fraction)
-            fields = self._native.update(checkpoint_name, request.start, *options)
+            fields = self._native.update(
+                checkpoint_name, request.start, *options, bool(stage_first)
+            )
         except UpdateError as error:
             raise error from request.failure
         finally:

@@ -24,6 +24,7 @@ class UpdateReport:
     tensors: int
     bytes: int
     network_bytes: int  # What all ranks together fetched from other hosts.
+    saved_bytes: int  # How much more that would have been without deltas.
     transport: str  # "zmq", "ucx" or a collective's name, if they fetched any.
     delivery: str  # To this rank's workers: "host", "direct" to their devices, or "broadcast".
     stages: int  # How many of its steps overlapped.
@@ -52,6 +53,10 @@ def _for_each(urls: list[str], given: PerEngine | None, what: str) -> list[list[
     return [_strings(given.get(url, []), what) for url in urls]
 
 
+def _unless_none(flag: object) -> bool | None:
+    return None if flag is None else bool(flag)
+
+
 class Pusher:
     """Pushes weights to SGLang, vLLM or `rollcast serve`, at one URL or several.
 
@@ -67,6 +72,15 @@ class Pusher:
     accelerator. An engine's workers are looked for on the first devices that this process sees.
     If they are elsewhere, `devices` has each one's, as "cuda:4" or by key, or a dict of those
     by URL.
+
+    With `all_ranks`, every rank of a torchrun job makes a Pusher alike and makes the same calls,
+    each with its own tensors, DTensors or `Shard`s, and nothing is gathered. Rank 0 listens one
+    port above MASTER_PORT.
+
+    `keep_previous`, the default with daemons, keeps a second copy: the last version. That is the
+    base of deltas, is restored when a load fails, and is what `rollback` puts back. `deltas` forces
+    them on or off; by default they are used where they are faster. Without `stage_first` an
+    engine's host needs no room for a copy, and the weights cross the network during the pause.
     """
 
     def __init__(
@@ -79,13 +93,19 @@ class Pusher:
         workers: int | None = None,
         device: object = "auto",
         devices: PerEngine | None = None,
+        all_ranks: bool = False,
+        keep_previous: bool | None = None,
+        stage_first: bool = True,
+        deltas: bool | None = None,
     ) -> None:
         key = os.environ.get("SGLANG_ADMIN_API_KEY", "") if api_key is None else api_key
         self._native: _core.Pusher | None
         urls = _strings(url, "the URL")
         lists = _for_each(urls, daemons, "daemons"), _for_each(urls, devices, "devices")
         own = current(str(device)) if str(device).isalpha() else str(device)
-        self._native = _core.Pusher(list(zip(urls, *lists, strict=True)), key, workers, own, token)
+        engines = list(zip(urls, *lists, strict=True))
+        ways = bool(all_ranks), _unless_none(keep_previous), bool(stage_first), _unless_none(deltas)
+        self._native = _core.Pusher(engines, key, workers, own, token, *ways)
 
     def push(
         self,
@@ -96,7 +116,7 @@ class Pusher:
         partial: bool = False,
         timeout: timedelta | float = 300.0,
     ) -> UpdateReport:
-        """Pauses the engines, replaces their weights, flushes their caches, and resumes them.
+        """Stages the weights, then pauses the engines, loads, flushes their caches and resumes.
 
         `weights` is a checkpoint's path, a state dict, or (name, tensor) pairs from any iterable.
         `transform(name, tensor)` returns what to send in a tensor's place: a pair, several, or
@@ -104,20 +124,25 @@ class Pusher:
         for each wait. After an UpdateError that is `touched`, the engines do not serve until a
         whole push succeeds.
         """
-        if self._native is None:
-            raise InvalidInputError("this Pusher is closed")
         name = "" if version is None else str(version)
-        if not isinstance(weights, str | os.PathLike):
-            path, tensors = None, batches(weights, transform)
-        elif transform is None:
+        if isinstance(weights, str | os.PathLike) and transform is None:
             path, tensors = os.fspath(weights), batches({})
         else:
-            raise InvalidInputError("a transform needs tensors, not a path")
-        fields = self._native.push(path, tensors, name, bool(partial), seconds_in(timeout))
+            path, tensors = None, batches(weights, transform)
+        fields = self._open().push(path, tensors, name, bool(partial), seconds_in(timeout))
         return UpdateReport(**fields)
 
+    def rollback(self, *, timeout: timedelta | float = 300.0) -> UpdateReport:
+        """Puts back the version before the last push, which is kept until the next push begins."""
+        return UpdateReport(**self._open().rollback(seconds_in(timeout)))
+
+    def _open(self) -> _core.Pusher:
+        if self._native is None:
+            raise InvalidInputError("this Pusher is closed")
+        return self._native
+
     def release(self) -> None:
-        """Frees the memory and the communicators that are kept. The next push takes them anew."""
+        """Frees the versions, memory and communicators that are kept. A push takes them anew."""
         if self._native is not None:
             self._native.release()
 

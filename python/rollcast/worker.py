@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ from rollcast import _core
 from rollcast._devices import accelerator_of, current, default_kind, synchronize
 from rollcast._loader import Loader, is_stock_address, serve_update
 from rollcast.errors import InvalidInputError, OperationError, UnsupportedError
+from rollcast.shards import Placed, Select, box_from, local_part
 
 if TYPE_CHECKING:
     import torch
@@ -41,6 +43,7 @@ def update_weights_from_ipc(
     run: Callable[[Weights], object],
     post_hook: Callable[[], object] | None = None,
     timeout: float = 600.0,
+    select: Select | None = None,
 ) -> None:
     """Serves one update from the parameter server at `zmq_handle`, as checkpoint-engine's does.
 
@@ -48,9 +51,17 @@ def update_weights_from_ipc(
     are on torch's accelerator `device_id`, by default its current one, or else on the CPU.
     `post_hook` runs once every rank has loaded everything. An exception from either fails the
     update on all ranks, and is raised again here. `zmq_ctx` is not used.
+
+    `select(name, shape)` says what is wanted of each tensor: True for all of it, False or None for
+    nothing, or slices as in indexing. Only that travels, and `run` gets it in the tensor's place.
     """
     device = current(default_kind()) if device_id is None else f"{default_kind()}:{device_id}"
-    serve_update(zmq_handle, _Callbacks(run, post_hook, device), device, timeout=timeout)
+    loader = _Callbacks(run, post_hook, device)
+    if select is not None:
+        if is_stock_address(zmq_handle):
+            raise UnsupportedError("checkpoint-engine's server sends everything; leave select out")
+        loader.select = functools.partial(box_from, select)
+    serve_update(zmq_handle, loader, device, timeout=timeout)
 
 
 class ModuleWorker:
@@ -60,6 +71,7 @@ class ModuleWorker:
     tensors are cast. Tied tensors need only one of their names; if they come under two and differ,
     the update fails. From the first write until an update succeeds the model is `mixed`, and
     calling it raises, though its `forward` method does not. Do not update it while it runs.
+    Of a DTensor, only this rank's shard is fetched.
 
     `device` is where the weights arrive: by default the module's accelerator, or else torch's.
     """
@@ -105,6 +117,12 @@ def _is_plain(tensor: torch.Tensor) -> bool:
     return tensor.is_cpu and tensor.is_contiguous() and not is_subclass and not is_lazy
 
 
+def _own_part(name: str, tensor: torch.Tensor) -> tuple[torch.Tensor, Placed]:
+    if (part := local_part(name, tensor)) is None:
+        raise UnsupportedError(f"the model's {name!r} is on a mesh that this rank is not in")
+    return part
+
+
 def _refuse_to_run(*_: object) -> None:
     raise OperationError("the model's weights are mixed, until a whole update succeeds")
 
@@ -115,7 +133,8 @@ class _ModuleLoader(Loader):
 
         self._torch = torch
         self._worker, self._was_mixed, self._version = worker, False, ""
-        self._tensors: dict[str, torch.Tensor] = {}
+        self._state: dict[str, torch.Tensor] = {}
+        self._tensors: dict[str, torch.Tensor] = {}  # This rank's parts of those.
         self._storages: set[int] = set()
         # Hooks and extra state put copies into a state dict. Those go back by `load_state_dict`.
         self._copies: dict[str, torch.Tensor] = {}
@@ -124,15 +143,17 @@ class _ModuleLoader(Loader):
         self._version, self._was_mixed = version, self._worker.mixed
         return not self._was_mixed
 
-    def describe(self) -> list[tuple[str, str, torch.Size, int, bool]]:
+    def describe(self) -> list[tuple[str, str, torch.Size, int, bool, Placed]]:
         """Reads the module, for the extension. It is called once, after `check`."""
         module = self._worker._module
-        self._tensors = {n: t for n, t in module.state_dict().items() if self._torch.is_tensor(t)}
+        self._state = {n: t for n, t in module.state_dict().items() if self._torch.is_tensor(t)}
+        parts = {name: _own_part(name, tensor) for name, tensor in self._state.items()}
+        self._tensors = {name: tensor for name, (tensor, _) in parts.items()}
         if empty := [name for name, tensor in self._tensors.items() if tensor.is_meta]:
             raise InvalidInputError(f"the model's {empty[0]!r} has no memory to load into")
-        own = [*module.parameters(), *module.buffers()]
+        own = [_own_part(*one)[0] for one in (*module.named_parameters(), *module.named_buffers())]
         self._storages = {tensor.untyped_storage().data_ptr() for tensor in own}
-        return [(n, str(t.dtype), t.shape, *self._place(t)) for n, t in self._tensors.items()]
+        return [(n, str(t.dtype), t.shape, *self._place(t), at) for n, (t, at) in parts.items()]
 
     def _place(self, tensor: torch.Tensor) -> tuple[int, bool]:
         """An address that tells ties, and whether the extension may write there itself."""
@@ -151,7 +172,7 @@ class _ModuleLoader(Loader):
             for name, tensor in weights:
                 self._tensors[name].copy_(tensor)
                 if not self._is_live(self._tensors[name]):
-                    self._copies[name] = self._tensors[name]
+                    self._copies[name] = self._state[name]
 
     def commit(self) -> None:
         if self._copies:

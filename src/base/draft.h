@@ -21,7 +21,8 @@ class DraftFile {
 
  private:
   friend class Draft;
-  DraftFile(Descriptor fd, std::string failure) : fd_(std::move(fd)), failure_(std::move(failure)) {}
+  DraftFile(Descriptor fd, std::string failure)
+      : fd_(std::move(fd)), failure_(std::move(failure)) {}
 
   Descriptor fd_;
   std::string failure_;

@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <concepts>
 #include <exception>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -23,6 +24,17 @@ template <typename... Args>
 
 // Whatever was thrown, as an Error. Call it inside a catch block.
 Error current_error();
+
+// What `step` throws, if anything.
+template <typename Step>
+std::optional<Error> failure_of(Step step) {
+  try {
+    step();
+    return std::nullopt;
+  } catch (const Error& error) {
+    return error;
+  }
+}
 
 // Runs `body`, and puts "`context`: " before the message of any Error that it throws. The
 // context is text, or a function that makes it only when it is needed.

@@ -33,7 +33,7 @@ Checkpoint Checkpoint::open(const std::filesystem::path& path) {
   std::vector<StoredTensor>& all = checkpoint.tensors_;
   const Layout layout = find_layout(path);
   checkpoint.warning_ = layout.warning;
-  for (const Shard& shard : layout.shards) {
+  for (const ShardFile& shard : layout.shards) {
     std::vector<StoredTensor> tensors = checkpoint.add_file(shard.path);
     if (shard.names) keep_listed(tensors, *shard.names, shard.path);
     std::ranges::move(tensors, std::back_inserter(all));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "checkpoint/slicing.h"
 #include "rollcast/error.h"
 
 namespace rollcast {
@@ -21,8 +22,7 @@ bool DeviceWriter::try_add(const TensorView& tensor) {
   if (!make_room(Manifest::aligned(tensor.bytes.size()))) return false;
   Chunk& chunk = chunks_.back();
   stream_->copy(Direction::within_device, {{{chunk.buffer.get() + chunk.filled, tensor.bytes}}});
-  chunk.entries.push_back(
-      {tensor.name, tensor.dtype, tensor.shape, Slice::whole(tensor.shape), chunk.filled});
+  chunk.entries.emplace_back(entry_for(tensor)).offset = chunk.filled;
   chunk.filled += Manifest::aligned(tensor.bytes.size());
   return true;
 }

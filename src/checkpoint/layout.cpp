@@ -16,14 +16,14 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kSuffix = ".safetensors";
 
-std::vector<Shard> from_index(const fs::path& path) {
+std::vector<ShardFile> from_index(const fs::path& path) {
   return read_json_object(path, [&](const Fields& index) {
     std::map<std::string, std::vector<std::string>> by_file;
     const Fields weight_map(index.at("weight_map"), "'weight_map'");
     for (const auto& [name, file] : weight_map.json().items()) {
       by_file[as<std::string>(file, name)].push_back(name);
     }
-    std::vector<Shard> shards;
+    std::vector<ShardFile> shards;
     for (auto& [file, names] : by_file) {
       const fs::path relative = fs::path(file).lexically_normal();
       if (file.empty() || file.find('\0') != std::string::npos || relative.is_absolute() ||
@@ -71,7 +71,7 @@ void check_complete(const fs::path& folder, const std::vector<std::string>& name
   }
 }
 
-std::vector<Shard> from_folder(const fs::path& folder) {
+std::vector<ShardFile> from_folder(const fs::path& folder) {
   const std::vector<std::string> names = names_in(folder);
   const auto has = [&](std::string_view name) { return std::ranges::binary_search(names, name); };
   if (has("model.safetensors.index.json"))
@@ -98,7 +98,7 @@ std::vector<Shard> from_folder(const fs::path& folder) {
     fail(Code::not_found, "{} has no {} file", quote(folder.native()), kSuffix);
   }
   check_complete(folder, files);
-  std::vector<Shard> shards;
+  std::vector<ShardFile> shards;
   shards.reserve(files.size());
   for (const std::string& file : files) shards.push_back({folder / file, std::nullopt});
   return shards;
@@ -109,14 +109,14 @@ std::vector<Shard> from_folder(const fs::path& folder) {
 Layout find_layout(const fs::path& path) {
   std::error_code ignored;  // Opening the path reports why it cannot be read.
   if (!fs::is_directory(path, ignored)) {
-    return {
-        path.extension() == ".json" ? from_index(path) : std::vector<Shard>{{path, std::nullopt}},
-        ""};
+    return {path.extension() == ".json" ? from_index(path)
+                                        : std::vector<ShardFile>{{path, std::nullopt}},
+            ""};
   }
   Layout layout{from_folder(path), ""};
   const fs::path single = path / "model.safetensors";
   if (is_present(single) &&
-      std::ranges::find(layout.shards, single, &Shard::path) == layout.shards.end()) {
+      std::ranges::find(layout.shards, single, &ShardFile::path) == layout.shards.end()) {
     layout.warning = fmt::format(
         "{} is ignored because the index does not list it, though transformers would load it; "
         "delete whichever is stale",

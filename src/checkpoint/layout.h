@@ -8,13 +8,13 @@
 
 namespace rollcast {
 
-struct Shard {
+struct ShardFile {
   std::filesystem::path path;
   std::optional<std::vector<std::string>> names;  // What an index places here; else all it holds.
 };
 
 struct Layout {
-  std::vector<Shard> shards;
+  std::vector<ShardFile> shards;
   std::string warning;
 };
 

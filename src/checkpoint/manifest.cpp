@@ -1,6 +1,7 @@
 #include "rollcast/manifest.h"
 
 #include <algorithm>
+#include <set>
 #include <unordered_set>
 
 #include "base/text.h"
@@ -23,6 +24,9 @@ std::size_t check(const ManifestEntry& entry) {
     fail(Code::invalid_argument, "a slice of {} at {} does not lie within its shape {}",
          to_string(entry.slice.extents), to_string(entry.slice.offsets), to_string(entry.shape));
   }
+  if (bits_of(entry.dtype) < 8 && !entry.is_whole()) {
+    fail(Code::unsupported, "{} values are packed, and cannot be sliced", name_of(entry.dtype));
+  }
   if (entry.offset > limits::kTensorBytes) {
     fail(Code::limit_exceeded, "it starts at byte {}; the limit is {}", entry.offset,
          limits::kTensorBytes);
@@ -42,10 +46,12 @@ Manifest::Manifest(std::vector<ManifestEntry> entries)
     fail(Code::limit_exceeded, "there are {} tensors; the limit is {}", entries_->size(),
          limits::kTensors);
   }
-  std::unordered_set<std::string_view> names(entries_->size());
+  std::unordered_set<std::string_view> wholes(entries_->size());
+  std::set<std::pair<std::string_view, Slice>> slices;
   for (const ManifestEntry& entry : *entries_) {
     store_bytes_ = std::max(store_bytes_, checked_end(entry));
-    if (!names.insert(entry.name).second) {
+    if (entry.is_whole() ? !wholes.insert(entry.name).second
+                         : !slices.emplace(entry.name, entry.slice).second) {
       fail(Code::invalid_argument, "tensor {} is given twice", quote(entry.name));
     }
   }

@@ -62,10 +62,11 @@ Filled fill(const std::shared_ptr<SharedMemory>& memory, const std::shared_ptr<D
 
 void Shelf::add(const std::string& name, const WeightSource& source,
                 const RegisterOptions& options) {
-  claim(name, options.pooled);
+  Pool* pool = options.pooled ? &pools_[options.second_pool ? 1 : 0] : nullptr;
+  claim(name, pool);
   Filled filled;
   try {
-    filled = fill(options.pooled ? pool_.take() : std::make_shared<SharedMemory>("rollcast-store"),
+    filled = fill(pool ? pool->memory.take() : std::make_shared<SharedMemory>("rollcast-store"),
                   device_, source, options);
   } catch (...) {
     const std::scoped_lock lock(mutex_);
@@ -79,7 +80,7 @@ void Shelf::add(const std::string& name, const WeightSource& source,
   checkpoints_.emplace(name, std::move(filled.stores));
 }
 
-void Shelf::claim(const std::string& name, bool pooled) {
+void Shelf::claim(const std::string& name, Pool* pool) {
   if (name.size() > limits::kNameBytes) {
     fail(Code::limit_exceeded, "a checkpoint's name has {} bytes; the limit is {}", name.size(),
          limits::kNameBytes);
@@ -89,17 +90,23 @@ void Shelf::claim(const std::string& name, bool pooled) {
     fail(Code::invalid_argument, "checkpoint {} is already registered; unregister it first",
          quote(name));
   }
-  if (pooled && pool_user_) {
+  if (pool != nullptr && pool->user) {
     fail(Code::invalid_argument, "checkpoint {} has the shared memory pool; unregister it first",
-         quote(*pool_user_));
+         quote(*pool->user));
   }
   claimed_.insert(name);
-  if (pooled) pool_user_ = name;
+  if (pool != nullptr) pool->user = name;
 }
 
 void Shelf::unclaim(const std::string& name) {
   claimed_.erase(name);
-  if (pool_user_ == name) pool_user_.reset();
+  for (Pool& pool : pools_) {
+    if (pool.user == name) pool.user.reset();
+  }
+}
+
+void Shelf::release_pools() {
+  for (Pool& pool : pools_) pool.memory.release();
 }
 
 void Shelf::remove(const std::string& name) {

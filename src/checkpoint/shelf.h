@@ -1,6 +1,7 @@
 // The checkpoints that one rank has registered. Thread-safe. A failed call changes nothing.
 #pragma once
 
+#include <array>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -22,7 +23,7 @@ class Shelf {
   // Whoever still reads the stores keeps them until it is done.
   void remove(const std::string& name);
 
-  void release_pool() { pool_.release(); }
+  void release_pools();
 
   std::vector<std::string> names() const;
 
@@ -32,15 +33,19 @@ class Shelf {
   [[noreturn]] void fail_unknown(const std::string& name) const;
 
  private:
-  void claim(const std::string& name, bool pooled);
+  struct Pool {
+    MemoryPool memory;
+    std::optional<std::string> user;
+  };
+
+  void claim(const std::string& name, Pool* pool);
   void unclaim(const std::string& name);
 
   std::shared_ptr<Device> device_;
   mutable std::mutex mutex_;
   std::set<std::string> claimed_;  // Registered, or on the way.
-  std::optional<std::string> pool_user_;
   std::map<std::string, Stores> checkpoints_;
-  MemoryPool pool_;
+  std::array<Pool, 2> pools_;
 };
 
 }  // namespace rollcast

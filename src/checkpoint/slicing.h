@@ -1,16 +1,65 @@
-// Cutting a box out of a dense tensor.
+// Boxes within dense tensors: where two meet, and where a box's bytes lie.
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <vector>
 
+#include "base/wire.h"
 #include "rollcast/manifest.h"
 
 namespace rollcast {
 
-// A dense copy of `wanted`, which lies within the entry's slice. Elements are whole bytes.
-std::vector<std::byte> copy_slice(const ManifestEntry& entry, std::span<const std::byte> held,
-                                  const Slice& wanted);
+// Nothing, if they have no value in common.
+std::optional<Slice> overlap_of(const Slice& a, const Slice& b);
+
+// Where a tensor that is given in a view belongs. Its offset is 0.
+ManifestEntry entry_for(const TensorView& tensor);
+
+// Bytes that lie in equal runs at regular steps, taken in order. Immutable, and valid once made.
+class Region {
+ public:
+  // Of `box`, which has values and lies within the entry's slice. It counts from the entry's start.
+  static Region of(const ManifestEntry& entry, const Slice& box);
+
+  // At most limits::kPieceBytes.
+  static Region get(WireReader& in);
+  void put(WireWriter& out) const;
+
+  std::size_t bytes() const { return bytes_; }
+  bool is_contiguous() const { return axes_.empty(); }
+
+  Region part(std::size_t begin, std::size_t bytes) const;
+
+  // These throw if the region does not lie within `memory`.
+
+  // The bytes where they are, if they are contiguous, and otherwise gathered in `scratch`.
+  std::span<const std::byte> read(std::span<const std::byte> memory, Bytes& scratch) const;
+  void write(std::span<const std::byte> bytes, std::span<std::byte> memory) const;
+
+  // Lets `change` write to the bytes as if they were contiguous.
+  template <typename Change>
+  void edit(std::span<std::byte> memory, Bytes& scratch, Change change) const {
+    const auto bytes = read(memory, scratch);
+    change(std::span(const_cast<std::byte*>(bytes.data()), bytes.size()));
+    if (!is_contiguous()) write(bytes, memory);
+  }
+
+ private:
+  struct Axis {
+    std::size_t count;
+    std::size_t step;
+  };
+
+  template <typename Visit>
+  void for_each_run(std::size_t memory_bytes, Visit visit) const;
+
+  std::size_t offset_ = 0;  // Of the first run.
+  std::size_t run_ = 0;
+  std::vector<Axis> axes_;  // The innermost first.
+  std::size_t begin_ = 0;   // How many of the runs' bytes come before the region.
+  std::size_t bytes_ = 0;
+};
 
 }  // namespace rollcast

@@ -7,6 +7,7 @@
 #include "base/fail.h"
 #include "base/parallel.h"
 #include "base/text.h"
+#include "checkpoint/slicing.h"
 
 namespace rollcast {
 namespace {
@@ -22,16 +23,16 @@ StoreWriter::StoreWriter(std::shared_ptr<SharedMemory> memory, std::shared_ptr<D
   if (keeper) kept_ = std::make_unique<DeviceWriter>(std::move(keeper));
 }
 
-void StoreWriter::claim(const std::string& name) {
-  if (!names_.insert(name).second) {
-    fail(Code::invalid_argument, "tensor {} is given twice", quote(name));
+void StoreWriter::claim(const ManifestEntry& entry) {
+  bool& has_come_whole = names_[entry.name];
+  if (entry.is_whole() && std::exchange(has_come_whole, true)) {
+    fail(Code::invalid_argument, "tensor {} is given twice", quote(entry.name));
   }
 }
 
 // `write(stretches)` supplies the bytes.
-template <typename Tensors, typename Write>
-void StoreWriter::append(const Tensors& tensors, Write write) {
-  const Manifest added = Manifest::of(tensors);
+template <typename Write>
+void StoreWriter::append(const Manifest& added, Write write) {
   const std::size_t base = Manifest::aligned(end_);
   const std::size_t total = base + added.store_bytes();
   memory_->check_room(total);
@@ -43,9 +44,9 @@ void StoreWriter::append(const Tensors& tensors, Write write) {
     end_ = end;
     if (on_progress_) on_progress_({Phase::read, end, total});
   };
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
+  for (std::size_t i = 0; i < added.entries().size(); ++i) {
     ManifestEntry& entry = entries_.emplace_back(added.entries()[i]);
-    claim(entry.name);
+    claim(entry);
     entry.offset += base;
     for (std::size_t at = 0, bytes = entry.bytes(); at < bytes; at += kStretchBytes) {
       stretches.push_back({i, at, entry.offset + at, std::min(kStretchBytes, bytes - at)});
@@ -68,14 +69,16 @@ void StoreWriter::add(std::span<const TensorView> tensors) {
   if (!kept_) return add_to_host(tensors);
   std::vector<TensorView> rest;
   for (const TensorView& tensor : tensors) {
-    kept_->try_add(tensor) ? claim(tensor.name) : rest.push_back(tensor);
+    kept_->try_add(tensor) ? claim(entry_for(tensor)) : rest.push_back(tensor);
   }
   add_to_host(rest);
   kept_->wait();
 }
 
 void StoreWriter::add_to_host(std::span<const TensorView> tensors) {
-  append(tensors, [&](const std::vector<Stretch>& stretches) {
+  std::vector<ManifestEntry> entries;
+  std::ranges::transform(tensors, std::back_inserter(entries), entry_for);
+  append(Manifest::lay_out(std::move(entries)), [&](const std::vector<Stretch>& stretches) {
     std::vector<Copy> copies;
     std::map<Device*, std::vector<Transfer>> downloads;
     for (const auto& [tensor, from, to, bytes] : stretches) {
@@ -92,7 +95,7 @@ void StoreWriter::add_to_host(std::span<const TensorView> tensors) {
 }
 
 void StoreWriter::add(const Checkpoint& checkpoint, std::span<const StoredTensor> tensors) {
-  append(tensors, [&](const std::vector<Stretch>& stretches) {
+  append(Manifest::of(tensors), [&](const std::vector<Stretch>& stretches) {
     parallel_for(stretches.size(), [&](std::size_t i) {
       const auto& [tensor, from, to, bytes] = stretches[i];
       checkpoint.read(tensors[tensor], from, memory_->bytes().subspan(to, bytes));

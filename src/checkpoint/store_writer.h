@@ -2,7 +2,7 @@
 #pragma once
 
 #include <memory>
-#include <unordered_set>
+#include <unordered_map>
 #include <vector>
 
 #include "checkpoint/device_writer.h"
@@ -32,16 +32,16 @@ class StoreWriter {
     std::size_t bytes;
   };
 
-  template <typename Tensors, typename Write>
-  void append(const Tensors& tensors, Write write);
-  void claim(const std::string& name);
+  template <typename Write>
+  void append(const Manifest& added, Write write);
+  void claim(const ManifestEntry& entry);
   void add_to_host(std::span<const TensorView> tensors);
 
   std::shared_ptr<SharedMemory> memory_;
   std::unique_ptr<DeviceWriter> kept_;
   ProgressCallback on_progress_;
   std::vector<ManifestEntry> entries_;
-  std::unordered_set<std::string> names_;
+  std::unordered_map<std::string, bool> names_;  // And whether each has come whole.
   std::size_t end_ = 0;
 };
 

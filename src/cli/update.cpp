@@ -26,6 +26,7 @@ void print(const PushReport& report, bool as_json) {
                                 {"tensors", report.tensors},
                                 {"bytes", report.bytes},
                                 {"network_bytes", report.network_bytes},
+                                {"saved_bytes", report.saved_bytes},
                                 {"transport", report.transport},
                                 {"delivery", report.delivery},
                                 {"stages", report.stages},
@@ -173,8 +174,11 @@ void add_update(CLI::App& program) {
   CLI::App& command = *program.add_subcommand(
       "update", "Replace the weights of running engines. It also runs as a rank under torchrun.");
   CLI::Option* path = command.add_option("--checkpoint-path", flags->checkpoint_path,
-                     "A safetensors file, a folder or a hub id");
-  command.add_option("--delta", flags->deltas, "A delta to apply to it on the way; give several in their order")->needs(path);
+                                         "A safetensors file, a folder or a hub id");
+  command
+      .add_option("--delta", flags->deltas,
+                  "A delta to apply to it on the way; give several in their order")
+      ->needs(path);
   command.add_option("--checkpoint-name", flags->checkpoint_name, "What the ranks call it");
   command.add_option("--weight-version", flags->weight_version,
                      "The name of the new weights; by default one is made");

@@ -62,10 +62,9 @@ class Rank {
         metas = metas_to_join(flags_, wait_);
         return;
       }
-      server_.register_checkpoint(
-          flags_.checkpoint_name,
-          open_checkpoint(flags_).share(job_.rank, job_.world_size),
-          {.on_progress = options_.on_progress});
+      server_.register_checkpoint(flags_.checkpoint_name,
+                                  open_checkpoint(flags_).share(job_.rank, job_.world_size),
+                                  {.on_progress = options_.on_progress});
     });
     const Seconds reading = std::chrono::steady_clock::now() - start;
     if (!flags_.save_metas_file.empty()) {

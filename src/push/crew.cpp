@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "base/random.h"
 #include "rollcast/pusher.h"
 #include "transport/zmq/zmq_port.h"
 
@@ -21,29 +22,21 @@ Crew::Crew(std::vector<std::string> daemons, std::shared_ptr<Device> device, Job
 
 ParameterServer& Crew::assemble(const std::function<void()>& check_cancelled) {
   const WaitOptions prompt{limits::kPromptReply, check_cancelled};
-  try {
-    if (server_) server_->all_gather("", prompt);
-  } catch (const Error& error) {
+  if (server_ && answers(prompt)) return *server_;
+  const std::vector<HostPort> places = find_daemons();
+  if (server_) {
+    invite(places, transport::Wait(prompt.timeout, check_cancelled));
+    if (answers(prompt)) return *server_;
     server_.reset();
-    if (error.code() == Code::cancelled) throw;
   }
-  if (server_) return *server_;
 
-  std::vector<HostPort> places;
-  for (const std::string& daemon : daemons_) {
-    const auto [host, port] = HostPort::parse(daemon, kDaemonPort);
-    places.push_back({transport::resolve(host), port});
-  }
+  job_id_ = fresh_random();
   Job job = network_;
   job.rank = 0;
   job.world_size = 1 + static_cast<int>(places.size());
   job.local_world_size.reset();
   job.master_port = 0;
-  for (const HostPort& place : places) {
-    if (&place != places.data() && transport::is_loopback(place.host)) continue;
-    job.master_host = job.interface.empty() ? transport::route_to(place.host)
-                                            : transport::address_of(job.interface);
-  }
+  if (!places.empty()) job.master_host = own_address();
   server_ = std::make_unique<ParameterServer>(*device_, job);
   try {
     invite(places, transport::Wait(prompt.timeout, check_cancelled));
@@ -56,6 +49,32 @@ ParameterServer& Crew::assemble(const std::function<void()>& check_cancelled) {
   return *server_;
 }
 
+bool Crew::answers(const WaitOptions& wait) {
+  const auto failure = failure_of([&] { server_->all_gather("", wait); });
+  if (failure && failure->code() == Code::cancelled) throw Error(*failure);
+  return !failure;
+}
+
+std::vector<HostPort> Crew::find_daemons() const {
+  std::vector<HostPort> places;
+  for (const std::string& daemon : daemons_) {
+    const auto [host, port] = HostPort::parse(daemon, kDaemonPort);
+    places.push_back({transport::resolve(host), port});
+  }
+  return places;
+}
+
+std::string Crew::own_address() const {
+  if (!network_.interface.empty()) return transport::address_of(network_.interface);
+  std::string address = "127.0.0.1";
+  for (const HostPort& place : find_daemons()) {
+    if (transport::is_loopback(address) || !transport::is_loopback(place.host)) {
+      address = transport::route_to(place.host);
+    }
+  }
+  return address;
+}
+
 void Crew::invite(const std::vector<HostPort>& places, const transport::Wait& wait) const {
   if (places.empty()) return;
   const auto port = transport::open_zmq_port(network_.token);
@@ -64,7 +83,7 @@ void Crew::invite(const std::vector<HostPort>& places, const transport::Wait& wa
   for (int rank = 1; const HostPort& place : places) {
     const transport::Peer peer = port->dial(place.text());
     unanswered[peer] = place.text();
-    const Invitation invitation{hub, rank++, 1 + static_cast<int>(places.size())};
+    const Invitation invitation{hub, rank++, 1 + static_cast<int>(places.size()), job_id_};
     port->send(peer, invitation_head(), transport::Body::of(invitation.serialize()));
   }
   for (auto asked = unanswered.begin(); asked != unanswered.end(); asked = unanswered.begin()) {
@@ -85,15 +104,25 @@ void Crew::invite(const std::vector<HostPort>& places, const transport::Wait& wa
   }
 }
 
-void Crew::disband() {
-  if (!daemons_.empty()) server_.reset();
+void Crew::explaining(FunctionRef<void()> body) const {
+  try {
+    body();
+  } catch (const UpdateError& error) {
+    throw UpdateError(error.code(), explain(error.what()), error.touched());
+  } catch (const Error& error) {
+    throw Error(error.code(), explain(error.what()));
+  }
 }
 
 std::string Crew::explain(std::string_view message) const {
   std::string explained(message);
   for (std::size_t i = 0; i < daemons_.size(); ++i) {
     for (const char after : {' ', ':'}) {
-      if (message.find(fmt::format("rank {}{}", i + 1, after)) == std::string_view::npos) continue;
+      const std::string rank = fmt::format("rank {}{}", i + 1, after);
+      const std::size_t at = message.find(rank);
+      // One that comes with its address may be the trainer's.
+      if (at == std::string_view::npos || message.substr(at + rank.size()).starts_with("at '"))
+        continue;
       explained += fmt::format(" (rank {} is the daemon at {})", i + 1, quote(daemons_[i]));
       break;
     }

@@ -1,9 +1,11 @@
-// A Pusher's job: itself as rank 0, and a rank in each daemon. Not thread-safe.
+// The job that feeds a Pusher's engines: itself as rank 0, and a rank in each daemon. Not
+// thread-safe.
 #pragma once
 
 #include <memory>
 #include <vector>
 
+#include "base/function_ref.h"
 #include "push/invitation.h"
 #include "rollcast/parameter_server.h"
 
@@ -13,25 +15,32 @@ class Crew {
  public:
   Crew(std::vector<std::string> daemons, std::shared_ptr<Device> device, Job network);
 
-  // Returns once every daemon is known to be there. A job that has broken is made anew.
+  // Returns once every daemon is known to be there. One that has left is invited again, while
+  // the others keep what they have staged. Failing that, the job is made anew.
   ParameterServer& assemble(const std::function<void()>& check_cancelled);
 
-  // After a failed update, which the daemons answer by leaving.
-  void disband();
+  std::size_t daemons() const { return daemons_.size(); }
+
+  // This host's, as the daemons reach it.
+  std::string own_address() const;
 
   // The daemons leave too, and so free what they kept for this job.
   void dismiss() { server_.reset(); }
 
-  // Says which daemon the ranks in `message` are.
-  std::string explain(std::string_view message) const;
+  // If `body` throws, says which daemon the ranks in its message are.
+  void explaining(FunctionRef<void()> body) const;
 
  private:
+  bool answers(const WaitOptions& wait);
+  std::string explain(std::string_view message) const;
+  std::vector<transport::HostPort> find_daemons() const;
   void invite(const std::vector<transport::HostPort>& places, const transport::Wait& wait) const;
 
   std::vector<std::string> daemons_;
   std::shared_ptr<Device> device_;
   Job network_;
   std::unique_ptr<ParameterServer> server_;
+  std::uint64_t job_id_ = 0;
 };
 
 }  // namespace rollcast

@@ -1,6 +1,7 @@
 #include "push/daemon.h"
 
 #include "rollcast/parameter_server.h"
+#include "transport/group/group.h"
 #include "transport/zmq/zmq_port.h"
 
 namespace rollcast {
@@ -8,17 +9,17 @@ namespace {
 
 constexpr std::size_t kMostGuests = 64;
 
-// This host's rank in one Pusher's job. It ends at the first failure: the Pusher then invites anew.
+// This host's rank in one Pusher's job. It stays for as long as the Pusher does, through failed
+// updates and other daemons' deaths, since what it has staged is the base of the next delta.
 struct Guest {
   void operator()(const std::stop_token& stop) const {
     const auto check = [&] {
       if (stop.stop_requested()) fail(Code::cancelled, "the daemon is shutting down");
     };
     try {
-      server->register_checkpoint(std::string(kPushedName), WeightSource());
       for (WaitOptions wait{4 * limits::kPromptReply, check};;
            wait.timeout = limits::kLongestTimeout) {
-        const std::string word = server->all_gather("", wait)[0];
+        const std::string word = next_word(wait);
         if (!word.empty()) obey(Order::parse(word), check);
       }
     } catch (...) {
@@ -26,20 +27,35 @@ struct Guest {
     }
   }
 
-  void obey(const Order& order, const std::function<void()>& check) const {
+  std::string next_word(const WaitOptions& wait) const {
+    try {
+      return server->all_gather("", wait)[0];
+    } catch (const transport::GroupError&) {
+      return "";  // The hub said so, and is therefore still there.
+    }
+  }
+
+  void obey(Order order, const std::function<void()>& check) const {
     std::vector<std::string> keys;
     for (const WorkerName& worker : order.workers.at(static_cast<std::size_t>(invitation.rank))) {
       keys.push_back(worker.key_here(device_kind));
     }
-    const UpdateReport report = server->update(std::string(kPushedName), nullptr,
-                                               {.version = order.version,
-                                                .partial = order.partial,
-                                                .device_keys = keys,
-                                                .bucket_bytes = order.bucket_bytes,
-                                                .timeout = order.timeout,
-                                                .on_progress = [&](const Progress&) { check(); }});
-    log(fmt::format("Updated {} from {} in {:.3f} s", quote_some(keys), invitation.hub.text(),
-                    report.total.count()));
+    const Metas metas(std::make_shared<const Catalog>(std::move(order.holders)));
+    try {
+      const UpdateReport report = server->update(metas, nullptr,
+                                                 {.version = order.version,
+                                                  .partial = order.partial,
+                                                  .device_keys = keys,
+                                                  .bucket_bytes = order.bucket_bytes,
+                                                  .timeout = order.timeout,
+                                                  .on_progress = [&](const Progress&) { check(); },
+                                                  .stage_first = order.stage_first,
+                                                  .deltas = order.deltas});
+      log(fmt::format("Updated {} from {} in {:.3f} s", quote_some(keys), invitation.hub.text(),
+                      report.total.count()));
+    } catch (const UpdateError& error) {
+      log(fmt::format("In the job of {}, {}", invitation.hub.text(), error.what()));
+    }
   }
 
   Invitation invitation;
@@ -63,8 +79,8 @@ Daemon::Daemon(const transport::HostPort& place, const std::string& device, Job 
 
 void Daemon::run(const std::function<bool()>& should_stop) {
   while (!should_stop()) {
-    guests_.remove_if([](const Errand& guest) { return guest.ends_within({}); });
     const auto event = port_->poll(limits::kBeatInterval);
+    std::erase_if(guests_, [](const auto& guest) { return guest.second.ends_within({}); });
     if (!event || event->loss) continue;
     WireWriter refusal;
     try {
@@ -79,6 +95,8 @@ void Daemon::run(const std::function<bool()>& should_stop) {
 void Daemon::accept(const transport::Event& event) {
   check_invitation_head(event.head);
   const Invitation invitation = Invitation::parse(event.body.bytes);
+  const std::pair seat(invitation.job_id, invitation.rank);
+  if (guests_.contains(seat)) return;
   if (guests_.size() >= kMostGuests) {
     fail(Code::limit_exceeded, "it already serves {} trainers", kMostGuests);
   }
@@ -87,8 +105,8 @@ void Daemon::accept(const transport::Event& event) {
   job.world_size = invitation.ranks;
   job.master_host = invitation.hub.host;
   job.master_port = invitation.hub.port;
-  guests_.emplace_back(Guest{invitation, name_of(device_->kind()),
-                             std::make_shared<ParameterServer>(*device_, job), log_});
+  guests_.try_emplace(seat, Guest{invitation, name_of(device_->kind()),
+                                  std::make_shared<ParameterServer>(*device_, job), log_});
 }
 
 }  // namespace rollcast

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <functional>
-#include <list>
+#include <map>
 #include <memory>
 
 #include "push/invitation.h"
@@ -31,7 +31,7 @@ class Daemon {
   Job network_;
   Log log_;
   std::unique_ptr<transport::Port> port_;
-  std::list<Errand> guests_;
+  std::map<std::pair<std::uint64_t, int>, Errand> guests_;  // By job and rank.
 };
 
 }  // namespace rollcast

@@ -25,13 +25,16 @@ Bytes Invitation::serialize() const {
   WireWriter out;
   out.put_text(hub.host);
   for (const int number : {hub.port, rank, ranks}) out.put(number);
+  out.put(job_id);
   return out.take();
 }
 
 Invitation Invitation::parse(std::span<const std::byte> wire) {
   WireReader in(wire);
-  Invitation invitation{
-      {in.get_text(limits::kNameBytes), in.get<int>()}, in.get<int>(), in.get<int>()};
+  Invitation invitation{{in.get_text(limits::kNameBytes), in.get<int>()},
+                        in.get<int>(),
+                        in.get<int>(),
+                        in.get<std::uint64_t>()};
   in.expect_end();
   if (invitation.rank < 1) fail(Code::corrupt, "a daemon cannot be rank {}", invitation.rank);
   return invitation;
@@ -40,7 +43,8 @@ Invitation Invitation::parse(std::span<const std::byte> wire) {
 std::string Order::serialize() const {
   WireWriter out;
   out.put_text(version);
-  out.put(partial);
+  for (const bool flag : {partial, stage_first, deltas.has_value()}) out.put(flag);
+  if (deltas) out.put(*deltas);
   out.put<std::uint64_t>(bucket_bytes);
   out.put(std::bit_cast<std::uint64_t>(timeout.count()));
   out.put_list(workers, [&](const std::vector<WorkerName>& of_rank) {
@@ -49,6 +53,7 @@ std::string Order::serialize() const {
       out.put(worker.local_rank);
     });
   });
+  out.put_list(holders, [&](const Holder& holder) { out.put_bytes(holder.serialize()); });
   const Bytes wire = out.take();
   return {reinterpret_cast<const char*>(wire.data()), wire.size()};
 }
@@ -56,10 +61,17 @@ std::string Order::serialize() const {
 Order Order::parse(std::string_view wire) {
   WireReader in(std::as_bytes(std::span(wire)));
   const auto worker = [&] { return WorkerName{in.get_text(limits::kNameBytes), in.get<int>()}; };
+  const auto flag = [&] { return in.get_up_to(true); };
   Order order{
-      in.get_text(limits::kNameBytes), in.get_up_to(true), in.get<std::uint64_t>(),
+      in.get_text(limits::kNameBytes),
+      flag(),
+      flag(),
+      flag() ? std::optional(flag()) : std::nullopt,
+      in.get<std::uint64_t>(),
       transport::Seconds(std::bit_cast<double>(in.get<std::uint64_t>())),
-      in.get_list(limits::kRanks, [&] { return in.get_list(limits::kWorkersPerRank, worker); })};
+      in.get_list(limits::kRanks, [&] { return in.get_list(limits::kWorkersPerRank, worker); }),
+      in.get_list(limits::kRanks,
+                  [&] { return Holder::parse(in.get_bytes(limits::kMessageBytes)); })};
   in.expect_end();
   return order;
 }

@@ -4,6 +4,7 @@
 // in an all-gather for the Pusher's next word: nothing, which is a roll call, or an Order.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,15 +12,15 @@
 #include "transport/address.h"
 #include "transport/port.h"
 #include "transport/wait.h"
+#include "update/catalog.h"
 
 namespace rollcast {
-
-inline constexpr std::string_view kPushedName = "pushed";
 
 struct Invitation {
   transport::HostPort hub;
   int rank;
   int ranks;
+  std::uint64_t job_id = 0;  // A daemon that is in this job already stays as it is.
 
   Bytes serialize() const;
   static Invitation parse(std::span<const std::byte> wire);
@@ -28,9 +29,12 @@ struct Invitation {
 struct Order {
   std::string version;
   bool partial;
+  bool stage_first;
+  std::optional<bool> deltas;
   std::size_t bucket_bytes;
   transport::Seconds timeout;
   std::vector<std::vector<WorkerName>> workers;  // For each rank.
+  std::vector<Holder> holders;                   // The trainer's ranks.
 
   std::string serialize() const;
   static Order parse(std::string_view wire);

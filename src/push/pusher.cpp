@@ -1,175 +1,239 @@
 #include "rollcast/pusher.h"
 
 #include <algorithm>
+#include <array>
 #include <mutex>
-#include <optional>
 
-#include "push/crew.h"
-#include "push/rollout.h"
+#include "push/restoring.h"
+#include "push/team.h"
 #include "update/sender.h"
 
 namespace rollcast {
 namespace {
 
-std::vector<std::string> daemons_of(const Endpoint& endpoint) {
-  if (!endpoint.daemons.empty() || !endpoint.uds.empty()) return endpoint.daemons;
-  const HttpClient http(endpoint);
-  if (transport::is_on_this_host(transport::resolve(http.host()))) return {};
-  return {transport::HostPort{http.host(), kDaemonPort}.text()};
+using Clock = std::chrono::steady_clock;
+
+// Versions take turns in the two pools, under these names.
+constexpr std::array<std::string_view, 2> kNames = {"pushed", "pushed next"};
+
+// A version that the team holds. Only its leader keeps track.
+struct Version {
+  std::size_t pool;
+  std::string name;
+  bool partial;
+  std::optional<Metas> metas;  // None if it never leaves this process.
+};
+
+UpdateOptions update_options(const PushOptions& options, const PusherOptions& settings) {
+  return {.version = options.version,
+          .partial = options.partial,
+          .bucket_bytes = options.bucket_bytes,
+          .timeout = options.timeout,
+          .on_progress = options.on_progress,
+          .stage_first = settings.stage_first,
+          .deltas = settings.deltas};
 }
-
-struct Site {
-  Endpoint endpoint;
-  std::vector<std::size_t> ranks;  // That feed its workers: 0 for ours, and the rest are daemons.
-};
-
-// Which rank feeds which worker, and so where each engine's handles come in the list of all.
-struct Assignment {
-  Assignment(const std::vector<Site>& sites, std::size_t ranks, const WaitOptions& wait)
-      : workers(ranks) {
-    for (const Site& site : sites) targets.push_back({find_engine(site.endpoint, wait), {}});
-    std::size_t next_handle = 0;
-    for (std::size_t rank = 0; rank < ranks; ++rank) {
-      for (std::size_t i = 0; i < sites.size(); ++i) {
-        const std::vector<std::size_t>& hosts = sites[i].ranks;
-        const auto host = static_cast<std::size_t>(std::ranges::find(hosts, rank) - hosts.begin());
-        if (host == hosts.size()) continue;
-        const auto all = name_workers(sites[i].endpoint, targets[i].engine->facts(),
-                                      static_cast<int>(hosts.size()));
-        const std::size_t each = all.size() / hosts.size();
-        for (const WorkerName& worker : std::span(all).subspan(host * each, each)) {
-          workers[rank].push_back(worker);
-          targets[i].handles.push_back(next_handle++);
-        }
-      }
-    }
-  }
-
-  std::vector<Target> targets;
-  std::vector<std::vector<WorkerName>> workers;
-};
-
-// The memory goes back to the pool however the push ends.
-class Registration {
- public:
-  Registration(ParameterServer& server, const WeightSource& weights, const RegisterOptions& options)
-      : server_(server) {
-    server.register_checkpoint(name, weights, options);
-  }
-  Registration(const Registration&) = delete;
-  Registration& operator=(const Registration&) = delete;
-  ~Registration() { server_.unregister_checkpoint(name); }
-
-  const std::string name{kPushedName};
-
- private:
-  ParameterServer& server_;
-};
 
 }  // namespace
 
 struct Pusher::State {
-  State(std::vector<Endpoint> engines, const std::string& device_name, Job network)
+  State(std::vector<Endpoint> engines, const std::string& device_name, const Job& own,
+        const PusherOptions& options)
       : device(open_device(device_name)),
-        crew(place(std::move(engines)), device, std::move(network)) {}
+        job(own),
+        settings(options),
+        fleet(std::move(engines), device, own),
+        keeps_previous(options.keep_previous.value_or(fleet.crew().daemons() > 0)) {}
 
-  // Fills in the sites, and returns the daemons.
-  std::vector<std::string> place(std::vector<Endpoint> engines) {
-    if (engines.empty()) fail(Code::invalid_argument, "a Pusher needs at least one engine");
-    std::vector<std::string> daemons;
-    for (Endpoint& endpoint : engines) {
-      const auto same = [&](const Site& s) {
-        return s.endpoint.url == endpoint.url && s.endpoint.uds == endpoint.uds;
-      };
-      if (std::ranges::any_of(sites, same)) {
-        fail(Code::invalid_argument, "the engine {} is given twice", quote(endpoint.url));
-      }
-      std::vector<std::size_t> its_ranks;
-      for (const std::string& daemon : daemons_of(endpoint)) {
-        const auto at = std::ranges::find(daemons, daemon) - daemons.begin();
-        if (std::cmp_equal(at, daemons.size())) daemons.push_back(daemon);
-        its_ranks.push_back(static_cast<std::size_t>(at) + 1);
-      }
-      if (its_ranks.empty()) its_ranks.push_back(0);
-      sites.push_back({std::move(endpoint), std::move(its_ranks)});
-    }
-    ranks = daemons.size() + 1;
-    return daemons;
+  PushReport push(const WeightSource& weights, const UpdateOptions& options) {
+    const WaitOptions wait = waiting_as(options);
+    Muster muster;  // Before the slow part.
+    const std::string call = fmt::format("the {}push of version {}",
+                                         options.partial ? "partial " : "", quote(options.version));
+    const Bytes plan = begin(call, options, [&] {
+      if (team().is_leader()) muster = fleet.muster(wait);
+      return Bytes{std::byte{current && current->pool == 0}};
+    });
+    Version version{
+        WireReader(plan).get_up_to(true) ? 1U : 0U, options.version, options.partial, {}};
+    previous.reset();
+
+    const auto start = Clock::now();
+    team().agree(wait, [&] {
+      stock(version.pool, weights, muster, options);
+      return Bytes();
+    });
+    if (!is_self_contained()) version.metas = team().server().gather_metas(name_of(version), wait);
+    const std::chrono::duration<double> reading = Clock::now() - start;
+
+    return team().lead(wait, [&] {
+      PushReport report = replace_current(version, std::move(muster), options);
+      report.total += report.phases[static_cast<std::size_t>(Phase::read)] = reading;
+      version.name = report.weight_version;
+      if (keeps_previous) previous = std::exchange(current, std::move(version));
+      return report;
+    });
   }
 
-  PushReport push(const WeightSource& weights, UpdateOptions options) {
-    const WaitOptions wait{options.timeout, [&] {
-                             if (options.on_progress) options.on_progress({Phase::read, 0, 0});
-                           }};
-    const Assignment assignment(sites, ranks, wait);  // Before the slow part.
-    options.device_keys.emplace();
-    for (const WorkerName& worker : assignment.workers[0]) {
-      options.device_keys->push_back(worker.key_here(name_of(device->kind())));
-    }
-    ParameterServer& server = crew.assemble(wait.check_cancelled);
+  PushReport roll_back(const UpdateOptions& options) {
+    const WaitOptions wait = waiting_as(options);
+    begin("a rollback", options, [] { return Bytes(); });
+    return team().lead(wait, [&] {
+      const auto refuse = [](std::string_view why) {
+        return Error(Code::invalid_argument,
+                     fmt::format("there is no version to roll back to: {}", why));
+      };
+      if (!keeps_previous) throw refuse("this Pusher was made without keep_previous");
+      if (!previous)
+        throw refuse("one is kept only from a second push until the next push or rollback");
+      if (previous->partial) throw refuse("the one before was a partial push");
+      PushReport report = replace_current(*previous, fleet.muster(wait), options);
+      current.swap(previous);
+      previous.reset();
+      return report;
+    });
+  }
 
-    const auto start = std::chrono::steady_clock::now();
-    const std::vector<std::string>& keys = *options.device_keys;
-    const Registration registration(
-        server, weights,
+  // A call's first step. One rank's bad options fail it on all.
+  Bytes begin(std::string call, const UpdateOptions& options, FunctionRef<Bytes()> step) {
+    team().begin(std::move(call));
+    WaitOptions wait = waiting_as(options);
+    if (failure_of([&] { transport::check_timeout(wait.timeout); })) {
+      wait.timeout = WaitOptions().timeout;
+    }
+    return team().agree(wait, [&] {
+      check_options(options);
+      return step();
+    });
+  }
+
+  // Copies this rank's weights into a pool, in place of what that held.
+  void stock(std::size_t pool, const WeightSource& weights, const Muster& muster,
+             const UpdateOptions& options) {
+    const std::vector<std::string>& keys = muster.own_keys;
+    const auto is_own_device = [&](const std::string& key) { return key == device->key(); };
+    drop(pool);
+    team().server().register_checkpoint(
+        std::string(kNames.at(pool)), weights,
         {.pooled = true,
          .on_progress = options.on_progress,
-         .pin = std::ranges::any_of(keys, is_accelerator_key),
-         .keep_on_device = ranks == 1 && std::ranges::all_of(keys, [&](const std::string& key) {
-                             return key == device->key();
-                           })});
-    const std::chrono::duration<double> reading = std::chrono::steady_clock::now() - start;
-
-    const Order order{options.version, options.partial, options.bucket_bytes, options.timeout,
-                      assignment.workers};
-    server.all_gather(order.serialize(), wait);
-    PushReport report = roll_out(
-        assignment.targets, options, [&](UpdateRequest request, const UpdateOptions& given) {
-          return server.update(registration.name, std::move(request), given);
-        });
-    report.total += report.phases[static_cast<std::size_t>(Phase::read)] = reading;
-    return report;
+         .pin = is_self_contained() && std::ranges::any_of(keys, is_accelerator_key),
+         .keep_on_device =
+             is_self_contained() && !keeps_previous && std::ranges::all_of(keys, is_own_device),
+         .second_pool = pool == 1});
   }
 
-  std::unique_lock<std::mutex> take_turn() {
+  void drop(std::size_t pool) {
+    const std::string name(kNames.at(pool));
+    if (!own_team || std::ranges::count(own_team->server().checkpoints(), name) == 0) return;
+    own_team->server().unregister_checkpoint(name);
+  }
+
+  // The muster is gone when this returns or throws, so the engines are free to be restored.
+  PushReport deliver(const Version& version, Muster muster, UpdateOptions options) {
+    options.version = version.name;
+    options.partial = version.partial;
+    if (version.metas) return fleet.deliver(muster, *version.metas, options);
+    options.device_keys = std::move(muster.own_keys);
+    return roll_out(muster.targets, options,
+                    [&](UpdateRequest request, const UpdateOptions& given) {
+                      return team().server().update(name_of(version), std::move(request), given);
+                    });
+  }
+
+  // If that leaves engines mixed, they get the current version back.
+  PushReport replace_current(const Version& next, Muster muster, UpdateOptions options) {
+    try {
+      return deliver(next, std::move(muster), options);
+    } catch (const UpdateError& error) {
+      const auto cause = cause_of_mixing(error);
+      if (!cause || error.code() == Code::cancelled || !current || current->partial) throw;
+      options.version = current->name;
+      options.partial = false;
+      const Metas metas =
+          current->metas ? *current->metas : team().server().gather_metas(name_of(*current));
+      const std::string start = fmt::format("{}; version {}", *cause, quote(options.version));
+      if (const auto failure = restore(fleet, metas, options)) {
+        throw UpdateError(error.code(),
+                          start + " could not be restored everywhere, so an engine may be mixed: " +
+                              failure->what(),
+                          true);
+      }
+      throw UpdateError(error.code(), start + " has been restored, and is being served", false);
+    }
+  }
+
+  // Runs one call of the Pusher.
+  PushReport take_turn(FunctionRef<PushReport()> call) {
+    const auto turn = lock();
+    const auto tidy = [&] {
+      if (!keeps_previous) drop(0);  // The memory goes back to the pool.
+    };
+    try {
+      PushReport report = call();
+      tidy();
+      return report;
+    } catch (...) {
+      tidy();
+      throw;
+    }
+  }
+
+  std::unique_lock<std::mutex> lock() {
     std::unique_lock turn(pushing, std::try_to_lock);
     if (!turn) fail(Code::unavailable, "another push is under way; wait until it has ended");
     return turn;
   }
 
+  // It is made late, since the daemons' names need not resolve before the first push.
+  Team& team() {
+    if (own_team) return *own_team;
+    Job serving = job;
+    if (fleet.crew().daemons() > 0) serving.interface = fleet.crew().own_address();
+    return own_team.emplace(*device, serving);
+  }
+
+  // Whether the weights go from this process straight to the workers.
+  bool is_self_contained() const { return job.world_size == 1 && fleet.crew().daemons() == 0; }
+
+  static std::string name_of(const Version& version) {
+    return std::string(kNames.at(version.pool));
+  }
+
   std::mutex pushing;
-  std::vector<Site> sites;
-  std::size_t ranks = 1;
   std::shared_ptr<Device> device;
-  Crew crew;
+  Job job;
+  PusherOptions settings;
+  Fleet fleet;
+  bool keeps_previous;
+  std::optional<Team> own_team;
+  std::optional<Version> current;  // What the engines were last given.
+  std::optional<Version> previous;
 };
 
-Pusher::Pusher(std::vector<Endpoint> engines, const std::string& device, Job network)
-    : state_(std::make_unique<State>(std::move(engines), device, std::move(network))) {}
+Pusher::Pusher(std::vector<Endpoint> engines, const std::string& device, const Job& job,
+               const PusherOptions& options)
+    : state_(std::make_unique<State>(std::move(engines), device, job, options)) {}
 
 Pusher::~Pusher() = default;
 
-void Pusher::release() {
-  const auto turn = state_->take_turn();
-  state_->crew.dismiss();
+PushReport Pusher::push(const WeightSource& weights, const PushOptions& options) {
+  const UpdateOptions update = update_options(options, state_->settings);
+  return state_->take_turn([&] { return state_->push(weights, update); });
 }
 
-PushReport Pusher::push(const WeightSource& weights, const PushOptions& options) {
-  UpdateOptions update{.version = options.version,
-                       .partial = options.partial,
-                       .bucket_bytes = options.bucket_bytes,
-                       .timeout = options.timeout,
-                       .on_progress = options.on_progress};
-  check_options(update);
-  const auto turn = state_->take_turn();
-  try {
-    return state_->push(weights, std::move(update));
-  } catch (const UpdateError& error) {
-    state_->crew.disband();
-    throw UpdateError(error.code(), state_->crew.explain(error.what()), error.touched());
-  } catch (const Error& error) {
-    throw Error(error.code(), state_->crew.explain(error.what()));
-  }
+PushReport Pusher::rollback(const PushOptions& options) {
+  const UpdateOptions update = update_options(options, state_->settings);
+  return state_->take_turn([&] { return state_->roll_back(update); });
+}
+
+void Pusher::release() {
+  const auto turn = state_->lock();
+  state_->fleet.dismiss();
+  state_->current.reset();
+  state_->previous.reset();
+  for (std::size_t pool = 0; pool < kNames.size(); ++pool) state_->drop(pool);
+  if (state_->own_team) state_->own_team->server().release();
 }
 
 }  // namespace rollcast

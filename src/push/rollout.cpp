@@ -104,6 +104,12 @@ std::shared_ptr<RemoteEngine> find_engine(const Endpoint& endpoint, const WaitOp
   return *found;
 }
 
+WaitOptions waiting_as(const UpdateOptions& options) {
+  return {options.timeout, [&] {
+            if (options.on_progress) options.on_progress({Phase::read, 0, 0});
+          }};
+}
+
 PushReport roll_out(const std::vector<Target>& targets, UpdateOptions options,
                     FunctionRef<UpdateReport(UpdateRequest, const UpdateOptions&)> update) {
   const auto shared = std::make_shared<Shared>();

@@ -19,6 +19,9 @@ struct Target {
 std::shared_ptr<RemoteEngine> find_engine(const Endpoint& endpoint, const WaitOptions& options,
                                           std::chrono::duration<double> wait_for_start = {});
 
+// For the waits before an update, which report the phase `read`. The options must outlive it.
+WaitOptions waiting_as(const UpdateOptions& options);
+
 // `update` is one of ParameterServer's, with its checkpoint filled in.
 PushReport roll_out(const std::vector<Target>& targets, UpdateOptions options,
                     FunctionRef<UpdateReport(UpdateRequest, const UpdateOptions&)> update);

@@ -18,13 +18,16 @@ std::vector<Digest> digests_of(const TensorView& tensor) {
 
 }  // namespace
 
-void ExpectedTensors::add(const std::string& name, DType dtype, Shape shape, std::byte* memory) {
-  if (!tensors_.emplace(name, Tensor{dtype, std::move(shape), memory}).second) {
+void ExpectedTensors::add(const std::string& name, DType dtype, Shape shape, std::byte* memory,
+                          std::optional<Slice> part) {
+  Slice slice = part ? std::move(*part) : Slice::whole(shape);
+  if (!tensors_.emplace(name, Tensor{dtype, std::move(shape), memory, std::move(slice)}).second) {
     fail(Code::invalid_argument, "tensor {} is given twice", quote(name));
   }
 }
 
-void ExpectedTensors::check(const Offer& offer) {
+std::vector<Want> ExpectedTensors::check(const Offer& offer) {
+  std::vector<Want> wants;
   Misfits misfits;
   offered_.clear();
   for (const ManifestEntry& entry : offer.manifest.entries()) {
@@ -34,6 +37,7 @@ void ExpectedTensors::check(const Offer& offer) {
       continue;
     }
     const Tensor& held = found->second;
+    wants.push_back({wants.size(), held.part});
     ++offered_[{held.memory, held.shape}].names;
     if (held.dtype == entry.dtype ||
         (casts_ && is_wide_float(held.dtype) && is_wide_float(entry.dtype))) {
@@ -46,6 +50,7 @@ void ExpectedTensors::check(const Offer& offer) {
     if (!offer.partial && !offered_.contains({held.memory, held.shape})) misfits.missing(name);
   }
   misfits.throw_if_any();
+  return wants;
 }
 
 std::optional<std::byte*> ExpectedTensors::place(const TensorView& tensor) {

@@ -16,10 +16,12 @@ class ExpectedTensors {
   explicit ExpectedTensors(bool casts) : casts_(casts) {}
 
   // Tensors with the same `memory` are tied: an offer needs only one of their names.
-  void add(const std::string& name, DType dtype, Shape shape, std::byte* memory);
+  // With a `part`, the memory holds only that of a tensor of this shape.
+  void add(const std::string& name, DType dtype, Shape shape, std::byte* memory,
+           std::optional<Slice> part);
 
   // Throws unless the offer fits.
-  void check(const Offer& offer);
+  std::vector<Want> check(const Offer& offer);
 
   // Where a tensor of the checked offer goes. Nothing if it has been written under another name,
   // and an error if that was with other values.
@@ -30,6 +32,7 @@ class ExpectedTensors {
     DType dtype;
     Shape shape;
     std::byte* memory;
+    Slice part;
   };
 
   struct Offered {

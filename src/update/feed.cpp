@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "transport/address.h"
-
 namespace rollcast {
 namespace {
 
@@ -30,7 +28,7 @@ void Feed::start() {
       failure_ = std::current_exception();
       changed_.notify_all();
     }
-    setup_.puller.tidy();
+    setup_.line.puller().tidy();
   });
 }
 
@@ -46,7 +44,7 @@ void Feed::await(std::size_t turn, const transport::Wait& wait) {
 void Feed::release(std::size_t turn) {
   const std::scoped_lock lock(mutex_);
   released_ = turn + 1;
-  setup_.puller.wake();
+  setup_.line.puller().wake();
 }
 
 PieceLookup Feed::find(const transport::PieceKey& key) {
@@ -65,8 +63,8 @@ PieceLookup Feed::find(const transport::PieceKey& key) {
 }
 
 void Feed::run(const std::stop_token& stop) {
-  const std::stop_callback on_stop(stop, [&] { setup_.puller.wake(); });
-  setup_.puller.tidy();
+  const std::stop_callback on_stop(stop, [&] { setup_.line.puller().wake(); });
+  setup_.line.puller().tidy();
   for (std::size_t next = 0; !stop.stop_requested();) {
     for (; next < pieces_.size() && may_ask_for(pieces_[next]); ++next) {
       attempts_[next] = 0;
@@ -74,7 +72,7 @@ void Feed::run(const std::stop_token& stop) {
       ask(next, std::nullopt);
     }
     if (next == pieces_.size() && attempts_.empty()) return;
-    if (auto answer = setup_.puller.poll()) accept(std::move(*answer));
+    if (auto answer = setup_.line.puller().poll()) accept(std::move(*answer));
   }
 }
 
@@ -86,7 +84,7 @@ bool Feed::may_ask_for(const Piece& piece) {
   return true;
 }
 
-std::optional<Feed::Source> Feed::source_for(const Piece& piece, std::size_t attempt) const {
+std::optional<Source> Feed::source_for(const Piece& piece, std::size_t attempt) const {
   const Receiver* relay = setup_.routes.relay_for(piece.tensor);
   if (relay != nullptr && attempt-- == 0) {
     return Source{relay->rank, &relay->contact, {relay->feed, position_of(piece), piece.bytes}};
@@ -103,12 +101,8 @@ void Feed::ask(std::size_t index, std::optional<Error> last_failure) {
   const Piece& piece = pieces_[index];
   for (std::size_t& attempt = attempts_.at(index); const auto source = source_for(piece, attempt);
        ++attempt) {
-    const auto lost = lost_.find(source->contact);
-    if (lost == lost_.end()) {
-      return setup_.puller.ask(source->contact->*setup_.address, source->contact->secret,
-                               source->key, index);
-    }
-    last_failure = lost->second;
+    last_failure = setup_.line.ask(*source, index);
+    if (!last_failure) return;
   }
   const Error cause = last_failure.value_or(Error(Code::not_found, "nobody holds it"));
   fail(cause.code(), "cannot get {}: {}",
@@ -126,17 +120,7 @@ void Feed::accept(transport::Puller::Answer answer) {
   if (answer.error) {
     // NOLINTNEXTLINE(bugprone-unchecked-optional-access): it is the source that was asked.
     const Source source = *source_for(piece, attempts_.at(answer.tag)++);
-    const bool is_on_loopback =
-        answer.is_server_lost && answer.error->code() == Code::unavailable &&
-        source.contact->host != setup_.host &&
-        (source.contact->zmq.starts_with("127.") || source.contact->zmq.starts_with("[::1]"));
-    const Error error(
-        answer.error->code(),
-        fmt::format("rank {} at {}: {}{}", source.rank, quote(source.contact->zmq),
-                    answer.error->what(),
-                    is_on_loopback ? " (to serve other hosts, it needs ROLLCAST_INTERFACE)" : ""));
-    if (answer.is_server_lost) lost_.emplace(source.contact, error);
-    return ask(answer.tag, error);
+    return ask(answer.tag, setup_.line.blame(source, *answer.error, answer.is_server_lost));
   }
   std::ranges::copy(bytes, memory_of(piece).begin());
   attempts_.erase(answer.tag);

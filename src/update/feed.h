@@ -12,8 +12,8 @@
 #include <thread>
 
 #include "transport/pieces/piece_server.h"
-#include "transport/pieces/puller.h"
 #include "transport/wait.h"
+#include "update/line.h"
 #include "update/routes.h"
 
 namespace rollcast {
@@ -35,9 +35,7 @@ class Feed {
   struct Setup {
     const Catalog& catalog;
     const Routes& routes;
-    std::string_view host;  // Ours.
-    transport::Puller& puller;
-    std::string transport::Contact::* address;  // The one that suits the puller.
+    Line line;
     std::array<std::span<std::byte>, kSlots> slots;
     std::function<void()> on_arrival;
   };
@@ -54,12 +52,6 @@ class Feed {
   transport::PieceLookup find(const transport::PieceKey& key);
 
  private:
-  struct Source {
-    int rank;
-    const transport::Contact* contact;
-    transport::PieceKey key;
-  };
-
   void run(const std::stop_token& stop);
   bool may_ask_for(const Piece& piece);
   std::optional<Source> source_for(const Piece& piece, std::size_t attempt) const;
@@ -74,7 +66,6 @@ class Feed {
   // The thread's own.
   std::map<std::size_t, std::size_t> attempts_;  // For each piece that has been asked for.
   std::size_t bytes_asked_ = 0;
-  std::map<const transport::Contact*, Error> lost_;
 
   std::mutex mutex_;
   std::condition_variable changed_;

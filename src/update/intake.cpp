@@ -1,27 +1,13 @@
 #include "update/intake.h"
 
-#include "checkpoint/slicing.h"
-
 namespace rollcast {
-namespace {
 
-// A slice is cut on the host.
-TensorView slice_of(const ManifestEntry& entry, const TensorView& whole, const Slice& slice) {
-  if (slice == entry.slice) return whole;
-  Bytes downloaded(whole.device ? whole.bytes.size() : 0);
-  if (whole.device) whole.device->copy(Direction::to_host, {{{downloaded.data(), whole.bytes}}});
-  const auto copy =
-      std::make_shared<Bytes>(copy_slice(entry, whole.device ? downloaded : whole.bytes, slice));
-  return {entry.name, entry.dtype, slice.extents, *copy, copy};
-}
-
-}  // namespace
-
-Intake::Intake(MappedStores& stores, Manifest manifest, const std::vector<Want>& wants,
+Intake::Intake(MappedStores& stores, const Manifest& offered, const std::vector<Want>& wants,
                bool writable)
-    : stores_(stores), manifest_(std::move(manifest)), writable_(writable) {
-  check_wants(manifest_, wants);
-  for (const auto& [tensor, slice] : wants) due_[tensor].push_back(slice);
+    : stores_(stores), writable_(writable) {
+  check_wants(offered, wants);
+  wanted_ = manifest_of(offered, wants);
+  for (std::size_t i = 0; i < wants.size(); ++i) due_.insert(due_.end(), i);
 }
 
 // A view that was not reclaimed may hold a loader's writes, so it must not serve again.
@@ -69,21 +55,22 @@ std::vector<TensorView> Intake::take(const protocol::Load& load, DeviceSlots* sl
     const auto [tensor, begin, size] = placed.part;
     const auto due = due_.find(tensor);
     if (due == due_.end() || (assembly_ ? !assembly_->goes_on_with(placed.part) : begin > 0) ||
-        size > manifest_.entries()[tensor].bytes() - begin) {
+        size > wanted_.entries()[tensor].bytes() - begin) {
       fail(Code::corrupt, "a bucket does not go on where the last one ended");
     }
-    const ManifestEntry& entry = manifest_.entries()[tensor];
+    const ManifestEntry& entry = wanted_.entries()[tensor];
     const auto bytes = slots ? slots->bytes_of(placed) : bytes_of(placed);
-    TensorView whole{entry.name, entry.dtype, entry.slice.extents, bytes, nullptr, device};
+    TensorView view{entry.name, entry.dtype, entry.slice.extents, bytes, nullptr, device};
+    if (!entry.is_whole()) view.shard = {entry.slice.offsets, entry.shape};
     if (size < entry.bytes() || gives_copies) {
       if (!assembly_) assembly_.emplace(tensor, entry.bytes(), device);
       if (!assembly_->append(bytes)) continue;
-      assembly_->put_into(whole);
+      assembly_->put_into(view);
       assembly_.reset();
     } else if (size > 0) {
-      whole.owner = slots ? slots->lend(placed.memory) : lend(placed.memory, bytes);
+      view.owner = slots ? slots->lend(placed.memory) : lend(placed.memory, bytes);
     }
-    for (const Slice& slice : due->second) tensors.push_back(slice_of(entry, whole, slice));
+    tensors.push_back(std::move(view));
     due_.erase(due);
   }
   return tensors;

@@ -5,8 +5,8 @@
 // accelerator they point into DeviceSlots instead.
 #pragma once
 
-#include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "update/assembly.h"
@@ -18,7 +18,8 @@ namespace rollcast {
 
 class Intake {
  public:
-  Intake(MappedStores& stores, Manifest manifest, const std::vector<Want>& wants, bool writable);
+  Intake(MappedStores& stores, const Manifest& offered, const std::vector<Want>& wants,
+         bool writable);
   Intake(const Intake&) = delete;
   Intake& operator=(const Intake&) = delete;
   ~Intake();
@@ -53,8 +54,8 @@ class Intake {
   void reclaim(Memory& memory);
 
   MappedStores& stores_;
-  Manifest manifest_;
-  std::map<std::size_t, std::vector<Slice>> due_;  // By tensor.
+  Manifest wanted_;
+  std::set<std::size_t> due_;
   bool writable_;
   std::vector<Memory> memories_;
   std::optional<Assembly> assembly_;

@@ -26,7 +26,7 @@ struct Hello {
 };
 
 struct Wants {
-  std::vector<Want> slices;
+  std::vector<Want> slices;  // In order, each once.
 };
 
 // Some memory to map comes beside it. Memories are numbered from 0 as they come.
@@ -44,7 +44,7 @@ struct PlacedPart {
   std::size_t offset;
 };
 
-// The next bytes of the wanted tensors, in the manifest's order.
+// The next bytes of the wanted slices, each dense. A part's `tensor` counts among the Wants.
 struct Load {
   std::vector<PlacedPart> parts;
 };

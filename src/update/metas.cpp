@@ -18,11 +18,15 @@ constexpr std::string_view kFormat = "rollcast:1:";
 constexpr auto kLargest = static_cast<std::int64_t>(limits::kTensorBytes);
 
 Json json_of(const ManifestEntry& entry) {
-  return {{"name", entry.name},
-          {"dtype", torch_name_of(entry.dtype).value_or(std::string(name_of(entry.dtype)))},
-          {"shape", entry.shape},
-          {"aligned_size", Manifest::aligned(entry.bytes())},
-          {"offset", entry.offset}};
+  Json json = {{"name", entry.name},
+               {"dtype", torch_name_of(entry.dtype).value_or(std::string(name_of(entry.dtype)))},
+               {"shape", entry.shape},
+               {"aligned_size", Manifest::aligned(entry.bytes())},
+               {"offset", entry.offset}};
+  if (!entry.is_whole()) {
+    json["slice"] = {{"offsets", entry.slice.offsets}, {"extents", entry.slice.extents}};
+  }
+  return json;
 }
 
 Json json_of(const Holder& holder) {
@@ -50,6 +54,18 @@ const Json& list_at(const Fields& fields, std::string_view key) {
   return list;
 }
 
+Shape shape_at(const Fields& fields, std::string_view key) {
+  Shape shape;
+  for (const Json& n : list_at(fields, key)) shape.push_back(as<std::int64_t>(n, key));
+  return shape;
+}
+
+Slice slice_from(const Fields& tensor, const Shape& shape) {
+  if (tensor.find("slice") == nullptr) return Slice::whole(shape);
+  const Fields slice = tensor.object("slice");
+  return {shape_at(slice, "offsets"), shape_at(slice, "extents")};
+}
+
 ManifestEntry entry_from(const Fields& fields) {
   const auto name = fields.get<std::string>("name");
   return within(
@@ -58,10 +74,8 @@ ManifestEntry entry_from(const Fields& fields) {
         const auto type = fields.get<std::string>("dtype");
         const auto dtype = type.starts_with("torch.") ? dtype_from_torch(type) : dtype_named(type);
         if (!dtype) fail(Code::unsupported, "unknown dtype {}", quote(type));
-        Shape shape;
-        for (const Json& n : list_at(fields, "shape"))
-          shape.push_back(as<std::int64_t>(n, "shape"));
-        return ManifestEntry{name, *dtype, shape, Slice::whole(shape),
+        const Shape shape = shape_at(fields, "shape");
+        return ManifestEntry{name, *dtype, shape, slice_from(fields, shape),
                              static_cast<std::size_t>(fields.bounded("offset", 0, kLargest))};
       });
 }
@@ -156,6 +170,6 @@ Metas Metas::merge(std::span<const Metas> several) {
   return Metas(std::make_shared<const Catalog>(std::move(holders)));
 }
 
-const Manifest& Metas::manifest() const { return catalog_->manifest(); }
+const Manifest& Metas::manifest() const { return catalog_->tensors(); }
 
 }  // namespace rollcast

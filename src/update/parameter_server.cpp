@@ -63,8 +63,8 @@ void ParameterServer::unregister_checkpoint(const std::string& name) { state_->s
 std::vector<std::string> ParameterServer::checkpoints() const { return state_->shelf.names(); }
 
 void ParameterServer::release() {
-  state_->shelf.release_pool();
-  state_->station.free_slots();
+  state_->shelf.release_pools();
+  state_->station.free_memory();
   state_->garage.clear();
 }
 

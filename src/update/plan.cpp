@@ -28,6 +28,29 @@ void check_wants(const Manifest& manifest, std::span<const Want> wants) {
   }
 }
 
+std::vector<Want> in_order(std::vector<Want> wants) {
+  if (!std::ranges::is_sorted(wants)) std::ranges::sort(wants);
+  wants.erase(std::ranges::unique(wants).begin(), wants.end());
+  return wants;
+}
+
+std::vector<Want> everything_in(const Manifest& manifest) {
+  std::vector<Want> wants;
+  wants.reserve(manifest.entries().size());
+  for (const ManifestEntry& entry : manifest.entries())
+    wants.push_back({wants.size(), entry.slice});
+  return wants;
+}
+
+Manifest manifest_of(const Manifest& tensors, std::span<const Want> wants) {
+  std::vector<ManifestEntry> entries;
+  entries.reserve(wants.size());
+  for (const auto& [tensor, slice] : wants) {
+    entries.emplace_back(tensors.entries()[tensor]).slice = slice;
+  }
+  return Manifest::lay_out(std::move(entries));
+}
+
 std::size_t largest_layer(const Manifest& manifest, std::size_t limit) {
   const auto& entries = manifest.entries();
   std::size_t largest = 0;

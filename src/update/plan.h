@@ -25,6 +25,14 @@ using Bucket = std::vector<Part>;
 // Throws unless every want lies within what the manifest holds.
 void check_wants(const Manifest& manifest, std::span<const Want> wants);
 
+// Sorted, with each one once.
+std::vector<Want> in_order(std::vector<Want> wants);
+
+std::vector<Want> everything_in(const Manifest& manifest);
+
+// An entry for each want.
+Manifest manifest_of(const Manifest& tensors, std::span<const Want> wants);
+
 // Of the layers that have several tensors, and at most `limit` bytes.
 std::size_t largest_layer(const Manifest& manifest, std::size_t limit = SIZE_MAX);
 

@@ -10,14 +10,12 @@ ResidentWeights::ResidentWeights(std::shared_ptr<Device> device)
 
 ResidentWeights::~ResidentWeights() = default;
 
-void ResidentWeights::add(const std::string& name, DType dtype, Shape shape, std::byte* memory) {
-  tensors_->add(name, dtype, std::move(shape), memory);
+void ResidentWeights::add(const std::string& name, DType dtype, Shape shape, std::byte* memory,
+                          std::optional<Slice> part) {
+  tensors_->add(name, dtype, std::move(shape), memory, std::move(part));
 }
 
-std::vector<Want> ResidentWeights::check(const Offer& offer) {
-  tensors_->check(offer);
-  return WeightLoader::check(offer);
-}
+std::vector<Want> ResidentWeights::check(const Offer& offer) { return tensors_->check(offer); }
 
 void ResidentWeights::load(std::span<const TensorView> tensors) {
   std::vector<Transfer> from_host;

@@ -14,6 +14,7 @@ Routes::Routes(const Catalog& catalog, std::span<const Receiver> receivers, int 
     if (is_new) leaders.push_back(&receiver);
     if (receiver.rank == me) host_ = host->second;
   }
+  if (catalog.is_staged()) return;  // The others have other catalogs.
   if (leaders[host_]->rank != me) leader_ = leaders[host_];
   if (leaders.size() > 1) upstream_ = leaders[(host_ + leaders.size() - 1) % leaders.size()];
   for (const Holder& holder : catalog.holders()) {

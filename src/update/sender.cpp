@@ -8,6 +8,7 @@
 #include "base/random.h"
 #include "update/delivery/delivery.h"
 #include "update/errand.h"
+#include "update/staging/staging.h"
 
 namespace rollcast {
 namespace {
@@ -16,6 +17,9 @@ using Clock = std::chrono::steady_clock;
 
 // For the workers of ranks that were not chosen. Nothing listens there.
 constexpr std::string_view kNoAddress = "ipc://@rollcast-not-chosen";
+
+constexpr std::string_view kMixed = "the model may be mixed until an update succeeds";
+constexpr std::string_view kCommitted = "the worker has the new weights";
 
 class Sender : Sending {
  public:
@@ -54,8 +58,9 @@ class Sender : Sending {
   void meet() {
     enter(Phase::gather, "while gathering the ranks");
     const std::set<int> ranks(options.ranks.begin(), options.ranks.end());
-    round.enter(fmt::format("the {}update of {} as version {} to {}",
-                            options.partial ? "partial " : "", subject, quote(options.version),
+    round.enter(fmt::format("the {}{}update of {} as version {} to {}",
+                            options.stage_first ? "staged " : "", options.partial ? "partial " : "",
+                            subject, quote(options.version),
                             ranks.empty() ? "all" : fmt::format("ranks {}", ranks)),
                 check_);
     check_options(options);
@@ -68,7 +73,12 @@ class Sender : Sending {
     if (!links_.empty() && catalog_->holders().empty()) {
       fail(Code::not_found, "no rank holds any tensor of {}", subject);
     }
+    catalog_->check_complete();
     roster_ = Roster::of(round.exchange(introduction().serialize(), check_));
+    if (options.stage_first) {
+      stage_for(links_.empty() ? std::vector<Want>() : everything_in(catalog_->tensors()),
+                Occasion::before_request);
+    }
     if (chosen_ && request) {
       errand_ =
           std::make_unique<Errand>([call = std::move(request), handles = roster_.handles](
@@ -92,19 +102,22 @@ class Sender : Sending {
 
   // Everything that can be done while the engine still serves.
   void prepare() {
-    const Manifest& manifest = catalog_->manifest();
     enter(Phase::connect, "before its worker connected");
     links_.connect(wait());
 
     enter(Phase::offer, "at the check of the manifest");
-    const auto tensors = links_.offer({options.version, options.partial, manifest}, wait());
-    report_.tensors = tensors.size();
+    const auto wants =
+        links_.offer({options.version, options.partial, catalog_->tensors()}, wait());
+    for (std::size_t i = 0; i < wants.size(); ++i) {
+      if (i == 0 || wants[i].tensor != wants[i - 1].tensor) ++report_.tensors;
+    }
     report_.bytes = links_.most_bytes_wanted();
 
     enter(Phase::stage, "while staging");
+    stage_for(wants, Occasion::after_offer);
     delivery_ = choose_delivery({station, garage, round, links_, catalog_, roster_, feed_id_,
                                  options, memory_fraction_, check_},
-                                tensors);
+                                links_.draw_on(*catalog_));
     delivery_->describe(report_);
     for (std::size_t i = 0; i < delivery_->buckets(); ++i) {
       progress_.bytes_total += delivery_->bytes_in(i);
@@ -113,6 +126,17 @@ class Sender : Sending {
     delivery_->start();
     step_ = "while fetching the first bucket";
     if (delivery_->buckets() > 0) delivery_->await(0, wait());
+  }
+
+  void stage_for(std::span<const Want> wants, Occasion occasion) {
+    const auto on_progress = [&](std::size_t done, std::size_t total) {
+      if (progress_.phase == Phase::gather) enter(Phase::fetch, "while fetching the weights");
+      progress_ = {progress_.phase, done, total};
+    };
+    catalog_ = stage({station, garage, round, roster_, feed_id_, options,
+                      std::ranges::any_of(keys_, is_accelerator_key), check_, on_progress, report_},
+                     occasion, catalog_, wants);
+    progress_ = {progress_.phase, 0, 0};
   }
 
   void write() {
@@ -155,15 +179,21 @@ class Sender : Sending {
     if (group_.ranks == 1) return;
     step_ = "while the other ranks were committing";
     WireWriter out;
-    for (const std::uint64_t n : {report_.tensors, report_.bytes, report_.network_bytes})
+    for (const std::uint64_t n :
+         {report_.tensors, report_.bytes, report_.network_bytes, report_.saved_bytes}) {
       out.put(n);
+    }
+    out.put(std::chrono::duration_cast<std::chrono::nanoseconds>(report_.paused).count());
     out.put_text(report_.transport);
-    report_.network_bytes = 0;
+    report_.network_bytes = report_.saved_bytes = 0;
     for (const Bytes& said : round.exchange(out.take(), check_)) {
       WireReader in(said);
       report_.tensors = std::max<std::size_t>(report_.tensors, in.get<std::uint64_t>());
       report_.bytes = std::max<std::size_t>(report_.bytes, in.get<std::uint64_t>());
       report_.network_bytes += in.get<std::uint64_t>();
+      report_.saved_bytes += in.get<std::uint64_t>();
+      report_.paused = std::max<transport::Seconds>(
+          report_.paused, std::chrono::nanoseconds(in.get<std::int64_t>()));
       report_.transport = std::max(report_.transport, in.get_text(limits::kNameBytes));
     }
   }
@@ -199,8 +229,8 @@ class Sender : Sending {
   bool touched() const { return links_.touched() || others_touched_; }
 
   std::string_view outcome() const {
-    if (committed_) return "the worker has the new weights";
-    return touched() ? "the model may be mixed until an update succeeds" : "the model is untouched";
+    if (committed_) return kCommitted;
+    return touched() ? kMixed : "the model is untouched";
   }
 
   std::vector<std::string> keys_;
@@ -238,6 +268,15 @@ void check_options(const UpdateOptions& options) {
     fail(Code::limit_exceeded, "a rank can serve {} workers, not {}", limits::kWorkersPerRank,
          options.device_keys->size());
   }
+}
+
+std::optional<std::string> cause_of_mixing(const UpdateError& error) {
+  const std::string_view text = error.what();
+  for (const std::string_view outcome : {kMixed, kCommitted}) {
+    const std::size_t at = text.rfind(fmt::format("; {}", outcome));
+    if (error.touched() && at != std::string_view::npos) return std::string(text.substr(0, at));
+  }
+  return std::nullopt;
 }
 
 UpdateReport send_update(Sending sending) { return Sender(std::move(sending)).run(); }

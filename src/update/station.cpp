@@ -1,5 +1,7 @@
 #include "update/station.h"
 
+#include <algorithm>
+
 #include "base/text.h"
 #include "transport/zmq/zmq_port.h"
 
@@ -13,11 +15,11 @@ const transport::Contact& Station::contact() {
   if (!contact_.zmq.empty()) return contact_;
   const auto secret = transport::Secret::fresh();
   const auto lend = [this](std::uint64_t id) -> std::optional<transport::Loan> {
-    const auto store = shelf_.find(id);
+    const auto store = find_store(id);
     if (!store) return std::nullopt;
     return transport::Loan{store->share(), store};
   };
-  const auto serve = [this](const transport::PieceKey& key) { return find(key); };
+  const auto serve = [this](const auto& key, auto details) { return find(key, details); };
   lender_ = std::make_unique<transport::Lender>(secret, lend);
   zmq_server_ = std::make_unique<PieceServer>(
       transport::open_zmq_port(placement_.group.token, {{placement_.address, 0}}), secret, serve);
@@ -57,11 +59,18 @@ Puller* Station::ucx_puller(const transport::Contact& source) {
   return puller.get();
 }
 
-Puller& Station::zmq_puller() {
+Line Station::line_to(const Catalog& catalog, const Place& first,
+                      std::span<const Receiver> receivers) {
+  const auto has_ucx = [](const auto& peer) { return !peer.contact.ucx.empty(); };
+  if (std::ranges::all_of(catalog.holders(), has_ucx) &&
+      (receivers.size() == 1 || std::ranges::all_of(receivers, has_ucx))) {
+    Puller* puller = ucx_puller(catalog.holders()[first.holder].contact);
+    if (puller != nullptr) return {*puller, true, placement_.host};
+  }
   if (!zmq_puller_) {
     zmq_puller_ = std::make_unique<Puller>(transport::open_zmq_port(placement_.group.token));
   }
-  return *zmq_puller_;
+  return {*zmq_puller_, false, placement_.host};
 }
 
 std::shared_ptr<SharedMemory> Station::slot(std::size_t index) {
@@ -70,15 +79,36 @@ std::shared_ptr<SharedMemory> Station::slot(std::size_t index) {
   return slots_[index];
 }
 
-void Station::free_slots() {
+std::shared_ptr<Mirror> Station::mirror(std::size_t index) {
   const std::scoped_lock lock(mutex_);
-  slots_ = {};
+  if (!mirrors_.at(index)) mirrors_[index] = std::make_shared<Mirror>();
+  return mirrors_[index];
 }
 
-void Station::relay(std::uint64_t id, Feed* feed) {
+void Station::free_memory() {
+  const std::scoped_lock lock(mutex_);
+  slots_ = {};
+  mirrors_ = {};
+}
+
+void Station::offer_staged(std::size_t index, const std::shared_ptr<const Store>& store) {
+  const std::scoped_lock lock(mutex_);
+  staged_.at(index) = store;
+}
+
+std::shared_ptr<const Store> Station::find_store(std::uint64_t id) {
+  if (auto store = shelf_.find(id)) return store;
+  const std::scoped_lock lock(mutex_);
+  for (const auto& staged : staged_) {
+    if (auto store = staged.lock(); store && store->id() == id) return store;
+  }
+  return nullptr;
+}
+
+void Station::relay(std::uint64_t id, PieceServer::Find find) {
   const std::scoped_lock lock(mutex_);
   feed_id_ = id;
-  feed_ = feed;
+  relay_ = std::move(find);
   announce_arrival();
 }
 
@@ -87,17 +117,22 @@ void Station::announce_arrival() const {
   if (ucx_server_) ucx_server_->look_again();
 }
 
-PieceLookup Station::find(const transport::PieceKey& key) {
-  if (const std::scoped_lock lock(mutex_); feed_ != nullptr && key.source == feed_id_) {
-    return feed_->find(key);
+PieceLookup Station::find(const transport::PieceKey& key, std::span<const std::byte> details) {
+  if (const std::scoped_lock lock(mutex_); relay_ && key.source == feed_id_) {
+    return relay_(key, details);
   }
-  const auto store = shelf_.find(key.source);
+  const auto store = find_store(key.source);
   std::span<const std::byte> bytes;
   try {
     if (store) bytes = store->bytes();
   } catch (const Error& error) {
     warn_once(fmt::format("cannot serve what is kept on the device: {}", error.what()));
     return {PieceLookup::State::never};
+  }
+  if (store && !details.empty()) {
+    const Excerpt excerpt = Excerpt::parse(details);
+    return excerpt.cut_from(store, key.offset,
+                            excerpt.base ? shelf_.find(excerpt.base->store) : nullptr);
   }
   if (!store || key.offset > bytes.size() || key.bytes > bytes.size() - key.offset) {
     return {PieceLookup::State::never};

@@ -1,5 +1,5 @@
-// What a rank keeps between updates to serve and to fetch weights: listeners, connections and
-// slots. Each is made when it is first needed, so a rank alone opens no port.
+// What a rank keeps between updates to serve and to fetch weights: listeners, connections, slots
+// and mirrors. Each is made when it is first needed, so a rank alone opens no port.
 //
 // For one operation at a time. Its listeners answer on their own threads throughout.
 #pragma once
@@ -13,8 +13,12 @@
 #include "transport/lender.h"
 #include "update/feed.h"
 #include "update/placement.h"
+#include "update/staging/mirror.h"
 
 namespace rollcast {
+
+// One for whole tensors that are staged first, and one for the slices that workers then want.
+inline constexpr std::size_t kMirrors = 2;
 
 class Station {
  public:
@@ -26,20 +30,26 @@ class Station {
 
   const transport::Contact& contact();
 
-  transport::Puller& zmq_puller();
-  transport::Puller* ucx_puller(const transport::Contact& source);  // Null without UCX.
+  // Over UCX, if everyone who may be asked has it. `first` is asked first.
+  Line line_to(const Catalog& catalog, const Place& first, std::span<const Receiver> receivers);
 
   std::shared_ptr<SharedMemory> slot(std::size_t index);
-  void free_slots();  // At any time. An update that is under way keeps its own until it ends.
+  std::shared_ptr<Mirror> mirror(std::size_t index);
+  void free_memory();  // At any time. An update that is under way keeps its own until it ends.
 
-  // Serves the feed's pieces as `id`, until it is called with null.
-  void relay(std::uint64_t id, Feed* feed);
+  // Lets that mirror's store be found, for as long as someone else keeps it.
+  void offer_staged(std::size_t index, const std::shared_ptr<const Store>& store);
+  std::shared_ptr<const Store> find_store(std::uint64_t id);  // Null for an unknown one.
+
+  // Serves these pieces as `id`, until it is called with null.
+  void relay(std::uint64_t id, transport::PieceServer::Find find);
   void announce_arrival() const;
 
  private:
   std::unique_ptr<transport::Port> open_ucx_port(
       const std::optional<transport::UcxOptions>& options);
-  transport::PieceLookup find(const transport::PieceKey& key);
+  transport::Puller* ucx_puller(const transport::Contact& source);  // Null without UCX.
+  transport::PieceLookup find(const transport::PieceKey& key, std::span<const std::byte> details);
 
   Placement placement_;
   const Shelf& shelf_;
@@ -49,8 +59,10 @@ class Station {
 
   std::mutex mutex_;
   std::array<std::shared_ptr<SharedMemory>, kSlots> slots_;
+  std::array<std::shared_ptr<Mirror>, kMirrors> mirrors_;
+  std::array<std::weak_ptr<const Store>, kMirrors> staged_;
   std::uint64_t feed_id_ = 0;
-  Feed* feed_ = nullptr;
+  transport::PieceServer::Find relay_;
 
   std::unique_ptr<transport::Lender> lender_;
   std::unique_ptr<transport::PieceServer> zmq_server_;

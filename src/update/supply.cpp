@@ -5,7 +5,7 @@
 namespace rollcast {
 
 Supply::Supply(const Setup& setup, std::span<const std::size_t> tensors, Plan plan, Stage stage)
-    : setup_(setup) {
+    : setup_(setup), neighbours_(setup.station, setup.catalog) {
   const Manifest& manifest = setup.catalog.manifest();
   std::vector<std::optional<Location>> locations(manifest.entries().size());
   for (const std::size_t tensor : tensors) locations[tensor] = locate(tensor, stage);
@@ -42,35 +42,15 @@ std::optional<Supply::Location> Supply::locate(std::size_t tensor, Stage stage) 
   for (const Place& place : setup_.catalog.places_of(tensor)) {
     auto [known, is_new] = staged_.try_emplace(place.store);
     std::optional<std::uint32_t>& memory = known->second;
-    if (const auto obtained = is_new ? obtain(place) : std::nullopt) {
-      stage(*obtained);
+    if (auto obtained = is_new ? neighbours_.obtain(place) : std::nullopt) {
+      std::visit([&](auto& one) { stage(std::move(one)); }, *obtained);
       memory = memories_++;
     }
     if (memory) return Location{*memory, place.entry->offset};
   }
-  return std::nullopt;
-}
-
-// A store that cannot be had here is left to the network, whose error says more if that fails too.
-std::optional<Supply::Memory> Supply::obtain(const Place& place) {
-  if (auto store = setup_.station.shelf().find(place.store->id)) {
-    own_stores_.push_back(store);
-    return store;
-  }
-  const transport::Contact& contact = setup_.catalog.holders()[place.holder].contact;
-  if (contact.zmq.empty()) fail(Code::not_found, "the checkpoint has been unregistered");
-  if (contact.host != setup_.station.placement().host) return std::nullopt;
-  const auto [known, is_new] = borrowers_.try_emplace(place.holder);
-  std::optional<transport::Borrower>& borrower = known->second;
-  try {
-    if (is_new) borrower.emplace(contact);
-    if (borrower) return borrower->borrow(place.store->id, transport::Wait(limits::kPromptReply));
-  } catch (const Error& error) {
-    if (error.code() != Code::unavailable) {
-      fail(error.code(), "cannot map the store of rank {}: {}",
-           setup_.catalog.holders()[place.holder].rank, error.what());
-    }
-    borrower.reset();
+  if (const Place& place = setup_.catalog.places_of(tensor)[0]; place.digests.empty()) {
+    fail(Code::unavailable, "cannot map what rank {} has staged for this host",
+         setup_.catalog.holders()[place.holder].rank);
   }
   return std::nullopt;
 }
@@ -89,28 +69,20 @@ void Supply::set_up_feed(std::vector<Feed::Piece> pieces, Stage stage) {
     stage(Slot{slots_.back(), sizes[i]});
   }
 
-  const auto has_ucx = [](const auto& peer) { return !peer.contact.ucx.empty(); };
-  const bool all_have_ucx =
-      std::ranges::all_of(setup_.catalog.holders(), has_ucx) &&
-      (setup_.receivers.size() == 1 || std::ranges::all_of(setup_.receivers, has_ucx));
-  const Holder& source =
-      setup_.catalog.holders()[setup_.catalog.places_of(pieces[0].tensor)[0].holder];
-  transport::Puller* over_ucx = all_have_ucx ? station.ucx_puller(source.contact) : nullptr;
-  transport_ = over_ucx ? "ucx" : "zmq";
-  routes_ =
-      std::make_unique<Routes>(setup_.catalog, setup_.receivers, station.placement().group.rank);
+  const Catalog& catalog = setup_.catalog;
+  const Line line =
+      station.line_to(catalog, catalog.places_of(pieces[0].tensor)[0], setup_.receivers);
+  transport_ = line.transport();
+  routes_ = std::make_unique<Routes>(catalog, setup_.receivers, station.placement().group.rank);
   feed_ = std::make_unique<Feed>(
-      Feed::Setup{setup_.catalog, *routes_, station.placement().host,
-                  over_ucx ? *over_ucx : station.zmq_puller(),
-                  over_ucx ? &transport::Contact::ucx : &transport::Contact::zmq, slots,
-                  [&station] { station.announce_arrival(); }},
+      Feed::Setup{catalog, *routes_, line, slots, [&station] { station.announce_arrival(); }},
       std::move(pieces));
-  station.relay(setup_.feed_id, feed_.get());
+  station.relay(setup_.feed_id, [this](const auto& key, auto) { return feed_->find(key); });
 }
 
 void Supply::describe(UpdateReport& report) const {
-  report.network_bytes = network_bytes_;
-  report.transport = transport_;
+  report.network_bytes += network_bytes_;
+  if (feed_) report.transport = transport_;
 }
 
 void Supply::start() {

@@ -9,7 +9,7 @@
 
 #include "rollcast/parameter_server.h"
 #include "update/messages.h"
-#include "update/station.h"
+#include "update/neighbours.h"
 
 namespace rollcast {
 
@@ -61,12 +61,10 @@ class Supply {
   };
 
   std::optional<Location> locate(std::size_t tensor, Stage stage);
-  std::optional<Memory> obtain(const Place& place);
   void set_up_feed(std::vector<Feed::Piece> pieces, Stage stage);
 
   Setup setup_;
-  Stores own_stores_;
-  std::map<std::size_t, std::optional<transport::Borrower>> borrowers_;  // By holder.
+  Neighbours neighbours_;
   std::map<const StoreRecord*, std::optional<std::uint32_t>> staged_;
   std::uint32_t memories_ = 0;
   std::vector<protocol::Load> loads_;

@@ -70,7 +70,7 @@ class Conversation {
   void converse(const std::string& key, MappedStores& stores) {
     const auto offer = protocol::expect<Offer>(reply(protocol::Hello{key, device_.key()}));
     protocol::check_weight_version(offer.version);
-    const std::vector<Want> wants = loader_.check(offer);
+    const std::vector<Want> wants = in_order(loader_.check(offer));
     Intake& intake = intake_.emplace(stores, offer.manifest, wants, options_.writable);
 
     protocol::Message next = reply(protocol::Wants{wants});
@@ -164,12 +164,7 @@ class Conversation {
 
 }  // namespace
 
-std::vector<Want> WeightLoader::check(const Offer& offer) {
-  std::vector<Want> wants;
-  for (const ManifestEntry& entry : offer.manifest.entries())
-    wants.push_back({wants.size(), entry.slice});
-  return wants;
-}
+std::vector<Want> WeightLoader::check(const Offer& offer) { return everything_in(offer.manifest); }
 
 struct Worker::State {
   void update(const std::string& key, const std::string& address, WeightLoader& loader,

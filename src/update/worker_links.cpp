@@ -1,6 +1,7 @@
 #include "update/worker_links.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/text.h"
 
@@ -104,26 +105,39 @@ void WorkerLinks::connect(const Wait& wait) {
   }
 }
 
-std::vector<std::size_t> WorkerLinks::offer(const Offer& offer, const Wait& wait) {
-  const auto& entries = offer.manifest.entries();
+std::vector<Want> WorkerLinks::offer(const Offer& offer, const Wait& wait) {
   for (Link& link : links_) ask(link, offer, wait);
+  std::vector<Want> all;
   for (Link& link : links_) {
-    const auto wants = answer<protocol::Wants>(link, wait).slices;
-    check_wants(offer.manifest, wants);
-    link.wanted.resize(entries.size());
+    link.wants = answer<protocol::Wants>(link, wait).slices;
+    check_wants(offer.manifest, link.wants);
+    if (std::ranges::adjacent_find(link.wants, std::greater_equal()) != link.wants.end()) {
+      fail(Code::corrupt, "a worker's wants are out of order");
+    }
     std::size_t bytes = 0;
-    for (const auto& [tensor, slice] : wants) {
-      link.wanted[tensor] = true;
-      bytes += byte_size(entries[tensor].dtype, slice.extents);
+    for (const auto& [tensor, slice] : link.wants) {
+      bytes += byte_size(offer.manifest.entries()[tensor].dtype, slice.extents);
     }
     most_bytes_wanted_ = std::max(most_bytes_wanted_, bytes);
+    std::vector<Want> more;
+    std::ranges::set_union(all, link.wants, std::back_inserter(more));
+    all = std::move(more);
   }
-  std::vector<std::size_t> tensors;
-  for (std::size_t i = 0; i < entries.size(); ++i) {
-    if (std::ranges::any_of(links_, [&](const Link& l) { return l.wanted[i]; }))
-      tensors.push_back(i);
+  return all;
+}
+
+std::vector<std::size_t> WorkerLinks::draw_on(const Catalog& catalog) {
+  std::set<std::size_t> shards;
+  for (Link& link : links_) {
+    link.numbers.resize(catalog.manifest().entries().size());
+    for (std::size_t number = 0; const Want& want : link.wants) {
+      const auto shard = catalog.find(want);
+      if (!shard) fail(Code::internal, "a slice that is wanted was not staged");
+      link.numbers[*shard] = number++;
+      shards.insert(shards.end(), *shard);
+    }
   }
-  return tensors;
+  return {shards.begin(), shards.end()};
 }
 
 std::vector<std::string> WorkerLinks::worker_keys() const {
@@ -157,8 +171,10 @@ std::map<std::size_t, MemoryTicket> WorkerLinks::load(const protocol::Load& load
                                                       const Wait& wait) {
   for (Link& link : links_) {
     protocol::Load own;
-    std::ranges::copy_if(load.parts, std::back_inserter(own.parts),
-                         [&](const auto& placed) { return link.wanted[placed.part.tensor]; });
+    for (const protocol::PlacedPart& placed : load.parts) {
+      const auto number = link.numbers[placed.part.tensor];
+      if (number) own.parts.emplace_back(placed).part.tensor = *number;
+    }
     if (own.parts.empty()) continue;
     link.touched = true;
     ask(link, own, wait);

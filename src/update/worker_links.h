@@ -7,6 +7,7 @@
 
 #include "device/sharing.h"
 #include "transport/channel.h"
+#include "update/catalog.h"
 #include "update/messages.h"
 
 namespace rollcast {
@@ -20,13 +21,19 @@ class WorkerLinks {
 
   void connect(const transport::Wait& wait);
 
-  // Returns the tensors that any worker wants, in order.
-  std::vector<std::size_t> offer(const Offer& offer, const transport::Wait& wait);
+  // Returns what any worker wants, in order.
+  std::vector<Want> offer(const Offer& offer, const transport::Wait& wait);
   std::size_t most_bytes_wanted() const { return most_bytes_wanted_; }
+
+  // The catalog has a shard for each want. Returns those, in order. From here on they are what the
+  // calls mean by a tensor.
+  std::vector<std::size_t> draw_on(const Catalog& catalog);
 
   // The devices that the workers turned out to be on.
   std::vector<std::string> worker_keys() const;
-  bool wants(std::size_t worker, std::size_t tensor) const { return links_[worker].wanted[tensor]; }
+  bool wants(std::size_t worker, std::size_t tensor) const {
+    return links_[worker].numbers[tensor].has_value();
+  }
 
   void stage(const MemoryHandle& handle, bool reused, const transport::Wait& wait);
 
@@ -55,7 +62,8 @@ class WorkerLinks {
     std::string key;
     transport::Channel channel;
     std::string own_key;
-    std::vector<bool> wanted;
+    std::vector<Want> wants;
+    std::vector<std::optional<std::size_t>> numbers;  // Among the wants, for each shard.
     std::optional<protocol::Message> reply;
     bool is_asked = true;  // A Hello comes first.
     bool touched = false;

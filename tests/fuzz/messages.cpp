@@ -5,6 +5,7 @@
 #include "transport/pieces/frames.h"
 #include "update/intake.h"
 #include "update/roster.h"
+#include "update/staging/excerpt.h"
 
 namespace rollcast::fuzz {
 namespace {
@@ -29,6 +30,14 @@ void carry_out(const protocol::Load& load) {
   intake.end_update();
 }
 
+// As a holder would, with the same store as the base.
+void cut(const Excerpt& excerpt) {
+  static const auto memory = std::make_shared<SharedMemory>("fuzz");
+  memory->reserve(model().store_bytes());
+  const auto store = std::make_shared<const Store>(memory, model());
+  require(excerpt.cut_from(store, 64, store).make().body.bytes.size() <= excerpt.region.bytes());
+}
+
 }  // namespace
 
 std::vector<Bytes> seeds() {
@@ -40,13 +49,17 @@ std::vector<Bytes> seeds() {
       tagged(2, pieces::Request{{}, 1, {2, 3, 4}}.encode()),
       tagged(3, pieces::Reply{1, pieces::Verdict::here}.encode()),
       tagged(4, Invitation{{"host", 1}, 1, 2}.serialize()),
-      tagged(5, as_bytes(Order{"v", true, 1, {}, {{{"key", 0}}}}.serialize())),
+      tagged(5, as_bytes(Order{"v", true, true, false, 1, {}, {{{"key", 0}}}, {{}}}.serialize())),
+      tagged(
+          7,
+          Excerpt{DType::bf16, Region::of(model().entries()[1], {{4, 2}, {2, 3}}), {{1, 0}}, true}
+              .serialize()),
       tagged(6, as_bytes({"RCGP\1\0\2\0\0\0\0\0\0\0\0", 15}))};
   for (const Message& message : std::vector<Message>{
            Hello{"key", "own"}, Offer{"v", true, model()}, Wants{{{1, {{4, 2}, {1, 3}}}}},
-           Stage{true}, Pause{},
-           Load{{{{0, 0, 3}, 0, 0}, {{1, 0, 64}, 0, 64}, {{1, 64, 32}, 0, 128}}}, Commit{}, Ack{},
-           Abort{Code::timeout, "late", true}, Allocate{2, 64, 1}, Slots{{{Bytes(3), true}}}}) {
+           Stage{true}, Pause{}, Load{{{{0, 0, 3}, 0, 0}, {{1, 0, 8}, 0, 64}, {{1, 8, 4}, 0, 128}}},
+           Commit{}, Ack{}, Abort{Code::timeout, "late", true}, Allocate{2, 64, 1},
+           Slots{{{Bytes(3), true}}}}) {
     all.push_back(tagged(0, encode(message)));
   }
   return all;
@@ -69,6 +82,8 @@ void consume(std::span<const std::byte> input) {
     case 6:
       return require(transport::group::Frame::parse({1, rest}).kind <=
                      transport::group::Kind::failed);
+    case 7:
+      return cut(Excerpt::parse(rest));
     default:
       const protocol::Message message = protocol::decode(rest);
       require(protocol::encode(message) == rest);

@@ -31,6 +31,8 @@ def tensor_in(capsule):
 
 
 class Keeper:
+    select = None
+
     def __init__(self):
         self.kept = []
 
@@ -49,7 +51,7 @@ def send(device, tensors, worker_device):
         _core.Worker(worker_device).update(handles[0][1], keeper, None, 20)
         mailbox.post(None)
 
-    server.update("step", start, 20, [], "", False, None)
+    server.update("step", start, 20, [], "", False, None, False)
     return keeper.kept
 
 
@@ -59,6 +61,6 @@ if __name__ == "__main__":
         device, batches({"w": np.arange(5, dtype="i4")}), device
     )
     there = tensor_in(capsule)
-    again = [[(name, dtype, shape, OnDevice(device, there.data, there.shape[0], capsule))]]
+    again = [[(name, dtype, shape, OnDevice(device, there.data, there.shape[0], capsule), None)]]
     ((*_, back),) = send(device, again, "cpu")
     print(json.dumps([list(there.device), list(there.dtype), back.view("i4").tolist()]))

@@ -61,8 +61,10 @@ def test_signatures_are_those_of_the_release_that_it_stands_in_for():
         ps.register_checkpoint: "self checkpoint_name files named_tensors use_shared_memory_pool "
         "use_inplace_pin_memory keep_on_device",
         ps.unregister_checkpoint: "self checkpoint_name force",
-        ps.update: "self checkpoint_name req_func timeout ranks version partial stock_workers",
-        rollcast.update_weights_from_ipc: "zmq_ctx zmq_handle device_id run post_hook timeout",
+        ps.update: "self checkpoint_name req_func timeout ranks version partial stock_workers "
+        "stage_first",
+        rollcast.update_weights_from_ipc: "zmq_ctx zmq_handle device_id run post_hook timeout "
+        "select",
         rollcast.compat.request_inference_to_update: "url socket_paths timeout uds",
     }.items():
         assert list(inspect.signature(function).parameters) == parameters.split()

@@ -125,6 +125,29 @@ def test_a_trainer_pushes_through_daemons_whatever_fails_in_between(cluster, mod
     assert cluster.sums(1) == cluster.sums(2) == model["a"]["sums"]
 
 
+def test_a_step_crosses_as_a_delta_and_a_new_daemon_gets_it_whole(cluster, model, tmp_path):
+    urls = [cluster.engine(host, model["a"]["folder"]) for host in (1, 2)]
+    daemons = [cluster.serve(host, "rollcast", "ps", "--listen") for host in (1, 2)]
+    trainer = cluster.trainer(*urls)
+    size = int(pushed(trainer, model["b"])) / 2
+    trained = models.make_model("qwen3", 2, intermediate_size=2048).float()
+
+    def step():
+        for tensor in trained.state_dict().values():
+            tensor.view(-1)[::100] *= 1.001
+        before = cluster.hosts.bytes_sent(0)
+        fetched = int(pushed(trainer, {"folder": models.save(trained, tmp_path)}))
+        assert cluster.sums(1) == cluster.sums(2) == conversion.checksums(trained)
+        return fetched, cluster.hosts.bytes_sent(0) - before
+
+    assert max(step()) < size / 10
+    daemons[1].kill()
+    daemons[1].wait()
+    cluster.serve(2, "rollcast", "ps", "--listen")
+    assert size <= step()[0] < 1.1 * size  # The other daemon still had its base.
+    assert max(step()) < size / 10
+
+
 @pytest.mark.parametrize("fault", ["killed", "cut off"])
 def test_a_joiner_finishes_from_the_source_that_is_left(cluster, model, tmp_path, fault):
     for host in range(3):

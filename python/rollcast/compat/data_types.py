@@ -43,6 +43,7 @@ class ParameterMeta(BaseModel):
     shape: _Size
     aligned_size: int
     offset: int = 0  # Rollcast's: where it starts in its store.
+    slice: dict[str, list[int]] | None = None  # Rollcast's: a shard's offsets and extents.
 
 
 class MemoryBufferMetas(BaseModel):

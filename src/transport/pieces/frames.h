@@ -1,6 +1,9 @@
 // What a puller and a piece server say to each other. Each request gets one reply.
+//
+// A request's body, if it has one, and a reply's note mean something only to their users.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "transport/contact.h"
@@ -12,6 +15,8 @@ struct PieceKey {
   std::uint64_t offset;
   std::uint64_t bytes;
 };
+
+using Note = std::array<std::byte, 16>;
 
 namespace pieces {
 
@@ -49,6 +54,7 @@ enum class Verdict : std::uint8_t { here, not_held, not_allowed };
 struct Reply {
   std::uint64_t ticket;
   Verdict verdict;
+  Note note{};
 
   Bytes encode() const {
     WireWriter out;
@@ -56,13 +62,15 @@ struct Reply {
     out.put(kVersion);
     out.put(ticket);
     out.put(verdict);
+    for (const std::byte byte : note) out.put(byte);
     return out.take();
   }
 
   static Reply parse(std::span<const std::byte> head) {
     WireReader in(head);
     in.expect_protocol(kMark, kVersion);
-    const Reply reply{in.get<std::uint64_t>(), in.get_up_to(Verdict::not_allowed)};
+    Reply reply{in.get<std::uint64_t>(), in.get_up_to(Verdict::not_allowed)};
+    for (std::byte& byte : reply.note) byte = std::byte{in.get<std::uint8_t>()};
     in.expect_end();
     return reply;
   }

@@ -1,5 +1,7 @@
 #include "transport/pieces/piece_server.h"
 
+#include "base/parallel.h"
+
 namespace rollcast::transport {
 namespace {
 
@@ -8,6 +10,17 @@ using pieces::Verdict;
 
 // A relay that is slower than this lets its follower go to the holder instead.
 constexpr std::chrono::seconds kLongestParking{10};
+// Pings and requests take turns with the work, so that neither keeps the other waiting.
+constexpr int kEventsPerTurn = 256;
+constexpr std::size_t kTasksPerTurn = 16;
+
+PieceLookup or_never(FunctionRef<PieceLookup()> look_up) {
+  try {
+    return look_up();
+  } catch (const std::exception&) {
+    return {PieceLookup::State::never};
+  }
+}
 
 }  // namespace
 
@@ -21,14 +34,21 @@ PieceServer::PieceServer(std::unique_ptr<Port> port, const Secret& secret, Find 
 void PieceServer::run(const std::stop_token& stop) {
   const std::stop_callback on_stop(stop, [&] { port_->wake(); });
   while (!stop.stop_requested()) {
-    if (const auto event = port_->poll(limits::kFarewell)) handle(*event);
+    for (int i = 0; i < kEventsPerTurn; ++i) {
+      const bool is_idle = i == 0 && tasks_.empty();
+      const auto event = port_->poll(is_idle ? limits::kFarewell : std::chrono::seconds(0));
+      if (!event) break;
+      handle(*event);
+    }
     parked_.remove_if([&](const Parked& asked) { return try_answer(asked); });
+    if (!tasks_.empty()) work();
   }
 }
 
 void PieceServer::handle(const Event& event) {
   if (event.loss) {
     parked_.remove_if([&](const Parked& asked) { return asked.peer == event.peer; });
+    std::erase_if(tasks_, [&](const Task& task) { return task.peer == event.peer; });
     return;
   }
   pieces::Request request{};
@@ -43,17 +63,36 @@ void PieceServer::handle(const Event& event) {
     const Reply reply{request.ticket, allowed ? Verdict::here : Verdict::not_allowed};
     return port_->send(event.peer, reply.encode(), {});
   }
-  parked_.push_back({event.peer, request, std::chrono::steady_clock::now() + kLongestParking});
+  parked_.push_back(
+      {event.peer, request, event.body, std::chrono::steady_clock::now() + kLongestParking});
 }
 
 bool PieceServer::try_answer(const Parked& asked) {
   using State = PieceLookup::State;
-  const auto& [secret, ticket, key] = asked.request;
-  PieceLookup found = key.bytes <= limits::kPieceBytes ? find_(key) : PieceLookup{State::never};
+  const PieceKey& key = asked.request.key;
+  PieceLookup found = or_never([&] {
+    return key.bytes <= limits::kPieceBytes ? find_(key, asked.details.bytes)
+                                            : PieceLookup{State::never};
+  });
   if (found.state == State::soon && std::chrono::steady_clock::now() < asked.until) return false;
-  const Reply reply{ticket, found.state == State::here ? Verdict::here : Verdict::not_held};
-  port_->send(asked.peer, reply.encode(), std::move(found.body));
+  Task task{asked.peer, asked.request.ticket, std::move(found)};
+  task.lookup.make ? tasks_.push_back(std::move(task)) : answer(std::move(task));
   return true;
+}
+
+void PieceServer::work() {
+  const std::size_t count = std::min(tasks_.size(), kTasksPerTurn);
+  parallel_for(count, [&](std::size_t i) { tasks_[i].lookup = or_never(tasks_[i].lookup.make); });
+  for (std::size_t i = 0; i < count; ++i) {
+    answer(std::move(tasks_.front()));
+    tasks_.pop_front();
+  }
+}
+
+void PieceServer::answer(Task task) {
+  const bool is_here = task.lookup.state == PieceLookup::State::here;
+  const Reply reply{task.ticket, is_here ? Verdict::here : Verdict::not_held, task.lookup.note};
+  port_->send(task.peer, reply.encode(), std::move(task.lookup.body));
 }
 
 }  // namespace rollcast::transport

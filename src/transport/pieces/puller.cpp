@@ -12,7 +12,7 @@ Error unwanted() { return {Code::cancelled, "the answer is no longer wanted"}; }
 }  // namespace
 
 void Puller::ask(const std::string& address, const Secret& secret, const PieceKey& key,
-                 std::size_t tag) {
+                 std::size_t tag, Body details) {
   if (!peers_.contains(address)) {
     if (servers_.size() >= kConnectionsKept) {
       const auto idle = std::ranges::find_if(
@@ -32,12 +32,12 @@ void Puller::ask(const std::string& address, const Secret& secret, const PieceKe
   if (server.questions.empty()) server.missed_beats = 0;
   server.secret = secret;
   server.questions[++tickets_] = tag;
-  port_->send(peer, pieces::Request{secret, tickets_, key}.encode(), {});
+  port_->send(peer, pieces::Request{secret, tickets_, key}.encode(), std::move(details));
 }
 
-std::optional<Puller::Answer> Puller::poll() {
+std::optional<Puller::Answer> Puller::poll(std::chrono::milliseconds time) {
   if (answers_.empty()) {
-    if (auto event = port_->poll(pulse_.time_left())) handle(std::move(*event));
+    if (auto event = port_->poll(std::min(time, pulse_.time_left()))) handle(std::move(*event));
   }
   if (pulse_.is_due()) beat();
   if (answers_.empty()) return std::nullopt;
@@ -63,13 +63,13 @@ void Puller::handle(Event event) {
   Server& server = found->second;
   server.missed_beats = 0;
   try {
-    const auto [ticket, verdict] = pieces::Reply::parse(event.head);
+    const auto [ticket, verdict, note] = pieces::Reply::parse(event.head);
     if (verdict == Verdict::not_allowed) {
       fail(Code::permission_denied, "it does not know this secret; are the metas stale?");
     }
     const auto question = server.questions.extract(ticket);
     if (!question) return;
-    answers_.push_back({question.mapped(), std::move(event.body)});
+    answers_.push_back({question.mapped(), std::move(event.body), std::nullopt, false, note});
     if (verdict == Verdict::not_held) {
       answers_.back().error = Error(Code::not_found, "it no longer holds this checkpoint");
     }

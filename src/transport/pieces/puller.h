@@ -18,14 +18,16 @@ class Puller {
     Body piece;
     std::optional<Error> error;
     bool is_server_lost = false;  // Then there is no point in asking it for more.
+    Note note{};
   };
 
   explicit Puller(std::unique_ptr<Port> port) : port_(std::move(port)) {}
 
-  void ask(const std::string& address, const Secret& secret, const PieceKey& key, std::size_t tag);
+  void ask(const std::string& address, const Secret& secret, const PieceKey& key, std::size_t tag,
+           Body details = {});
 
-  // Nothing, if a beat passed or the puller was woken.
-  std::optional<Answer> poll();
+  // Nothing, if that time or a beat passed, or the puller was woken.
+  std::optional<Answer> poll(std::chrono::milliseconds time = limits::kBeatInterval);
 
   void wake() { port_->wake(); }  // Thread-safe.
 

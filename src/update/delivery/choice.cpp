@@ -103,7 +103,7 @@ class Chooser {
   }
 
   Collective* own_collective() {
-    if (!lanes_ || lanes_->size() > 1 || circle_.ranks.size() < 2 ||
+    if (!lanes_ || lanes_->size() > 1 || circle_.ranks.size() < 2 || setup_.catalog->is_staged() ||
         !is_switched_on("ROLLCAST_COLLECTIVE", true) ||
         setup_.garage.has_given_up_on(circle_.ranks)) {
       return nullptr;

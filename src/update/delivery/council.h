@@ -29,15 +29,4 @@ class Council {
 std::optional<Error> join(const DeliverySetup& setup, Collective& collective, int me,
                           Circle& circle);
 
-// What `step` throws, if anything.
-template <typename Step>
-std::optional<Error> failure_of(Step step) {
-  try {
-    step();
-    return std::nullopt;
-  } catch (const Error& error) {
-    return error;
-  }
-}
-
 }  // namespace rollcast

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "update/delivery/council.h"
-
 namespace rollcast {
 
 Lanes::Lanes(WorkerLinks& links, std::vector<std::shared_ptr<Device>> devices) : links_(&links) {

@@ -60,11 +60,11 @@ TEST(Plan, TheDefaultBucketHoldsTheLargestLayerButNotALoneTensor) {
 }
 
 TEST(Plan, AWantMustLieWithinWhatIsHeld) {
-  const Manifest half = Manifest::lay_out({{"w", DType::f4, {8}, {{4}, {4}}}});
+  const Manifest packed = Manifest::lay_out({{"w", DType::f4, {8}, Slice::whole({8})}});
   const auto wanting = [&](const Want& want) {
-    return [&half, want] { check_wants(half, {&want, 1}); };
+    return [&packed, want] { check_wants(packed, {&want, 1}); };
   };
-  EXPECT_THAT(wanting({0, {{2}, {4}}}), Fails(Code::shape_mismatch, "wants [4] at [2]"));
+  EXPECT_THAT(wanting({0, {{6}, {4}}}), Fails(Code::shape_mismatch, "wants [4] at [6]"));
   EXPECT_THAT(wanting({0, {{4}, {2}}}), Fails(Code::unsupported, "packed"));
   EXPECT_THAT(wanting({1, {{4}, {4}}}), Fails(Code::invalid_argument, "tensor 1 of 1"));
 }

@@ -89,19 +89,17 @@ TEST_F(Updates, ALoaderThatThrowsAnywhereFailsTheUpdateWithItsTextAndARetryWorks
 }
 
 TEST_F(Updates, AWorkerGetsOnlyTheSlicesThatItWants) {
-  struct Shard : WeightLoader {
+  struct Corner : WeightLoader {
     std::vector<Want> check(const Offer& /*offer*/) override { return {{1, {{999, 2}, {2, 1}}}}; }
-    void load(std::span<const TensorView> tensors) override {
-      bytes.assign(tensors[0].bytes.begin(), tensors[0].bytes.end());
-    }
+    void load(std::span<const TensorView> tensors) override { bytes = bytes_of(tensors[0]); }
     std::vector<std::byte> bytes;
-  } shard;
+  } corner;
   const auto report =
       server.update("first", [&](const ZmqHandles& handles, const std::stop_token&) {
-        engine.worker.update(handles, shard);
+        engine.worker.update(handles, corner);
       });
   const auto& b = first.bytes["b"];
-  EXPECT_THAT(shard.bytes, ElementsAre(b[13'990], b[13'991], b[14'004], b[14'005]));
+  EXPECT_THAT(corner.bytes, ElementsAre(b[13'990], b[13'991], b[14'004], b[14'005]));
   EXPECT_EQ(report.bytes, 4);
 }
 

@@ -1,0 +1,95 @@
+#include "push/fleet.h"
+
+#include <algorithm>
+
+#include "update/catalog.h"
+
+namespace rollcast {
+namespace {
+
+std::vector<std::string> daemons_of(const Endpoint& endpoint) {
+  if (!endpoint.daemons.empty() || !endpoint.uds.empty()) return endpoint.daemons;
+  const HttpClient http(endpoint);
+  if (transport::is_on_this_host(transport::resolve(http.host()))) return {};
+  return {transport::HostPort{http.host(), kDaemonPort}.text()};
+}
+
+}  // namespace
+
+Fleet::Fleet(std::vector<Endpoint> engines, std::shared_ptr<Device> device, Job network)
+    : device_(std::move(device)),
+      network_(std::move(network)),
+      crew_(place(std::move(engines)), device_, network_) {}
+
+std::shared_ptr<Fleet> Fleet::only(std::size_t engine) const {
+  return std::make_shared<Fleet>(std::vector{sites_[engine].endpoint}, device_, network_);
+}
+
+std::vector<std::string> Fleet::place(std::vector<Endpoint> engines) {
+  if (engines.empty()) fail(Code::invalid_argument, "a Pusher needs at least one engine");
+  std::vector<std::string> daemons;
+  for (Endpoint& endpoint : engines) {
+    const auto same = [&](const Site& s) {
+      return s.endpoint.url == endpoint.url && s.endpoint.uds == endpoint.uds;
+    };
+    if (std::ranges::any_of(sites_, same)) {
+      fail(Code::invalid_argument, "the engine {} is given twice", quote(endpoint.url));
+    }
+    std::vector<std::size_t> its_ranks;
+    endpoint.daemons = daemons_of(endpoint);
+    for (const std::string& daemon : endpoint.daemons) {
+      const auto at = std::ranges::find(daemons, daemon) - daemons.begin();
+      if (std::cmp_equal(at, daemons.size())) daemons.push_back(daemon);
+      its_ranks.push_back(static_cast<std::size_t>(at) + 1);
+    }
+    if (its_ranks.empty()) its_ranks.push_back(0);
+    sites_.push_back({std::move(endpoint), std::move(its_ranks)});
+  }
+  return daemons;
+}
+
+Muster Fleet::muster(const WaitOptions& wait) {
+  Muster muster;
+  muster.workers.resize(1 + crew_.daemons());
+  for (const Site& site : sites_) muster.targets.push_back({find_engine(site.endpoint, wait), {}});
+  std::size_t next_handle = 0;
+  for (std::size_t rank = 0; rank < muster.workers.size(); ++rank) {
+    for (std::size_t i = 0; i < sites_.size(); ++i) {
+      const std::vector<std::size_t>& hosts = sites_[i].ranks;
+      const auto host = static_cast<std::size_t>(std::ranges::find(hosts, rank) - hosts.begin());
+      if (host == hosts.size()) continue;
+      const auto all = name_workers(sites_[i].endpoint, muster.targets[i].engine->facts(),
+                                    static_cast<int>(hosts.size()));
+      const std::size_t each = all.size() / hosts.size();
+      for (const WorkerName& worker : std::span(all).subspan(host * each, each)) {
+        muster.workers[rank].push_back(worker);
+        muster.targets[i].handles.push_back(next_handle++);
+      }
+    }
+  }
+  for (const WorkerName& worker : muster.workers[0]) {
+    muster.own_keys.push_back(worker.key_here(name_of(device_->kind())));
+  }
+  if (crew_.daemons() > 0) crew_.explaining([&] { crew_.assemble(wait.check_cancelled); });
+  return muster;
+}
+
+PushReport Fleet::deliver(const Muster& muster, const Metas& metas, UpdateOptions options) {
+  options.device_keys = muster.own_keys;
+  const Order order{options.version, options.partial,           options.stage_first,
+                    options.deltas,  options.bucket_bytes,      options.timeout,
+                    muster.workers,  metas.catalog()->holders()};
+  PushReport report;
+  crew_.explaining([&] {
+    const WaitOptions wait = waiting_as(options);
+    ParameterServer& server = crew_.assemble(wait.check_cancelled);
+    server.all_gather(order.serialize(), wait);
+    report =
+        roll_out(muster.targets, options, [&](UpdateRequest request, const UpdateOptions& given) {
+          return server.update(metas, std::move(request), given);
+        });
+  });
+  return report;
+}
+
+}  // namespace rollcast

@@ -1,0 +1,183 @@
+#include "push/team.h"
+
+#include <bit>
+
+namespace rollcast {
+namespace {
+
+using Seconds = std::chrono::duration<double>;
+
+enum class Outcome : std::uint8_t { done, failed, update_failed, update_failed_touched };
+
+// What a rank says at one step of one call.
+struct Remark {
+  std::uint64_t calls;
+  std::uint64_t steps;
+  std::string call;
+  Bytes word;
+
+  std::string serialize() const {
+    WireWriter out;
+    for (const std::uint64_t number : {calls, steps}) out.put(number);
+    out.put_text(call);
+    out.put_bytes(word);
+    const Bytes wire = out.take();
+    return {reinterpret_cast<const char*>(wire.data()), wire.size()};
+  }
+
+  static Remark parse(std::string_view wire) {
+    WireReader in(std::as_bytes(std::span(wire)));
+    Remark remark{
+        in.get<std::uint64_t>(), in.get<std::uint64_t>(), in.get_text(limits::kErrorTextBytes), {}};
+    const auto word = in.get_bytes(limits::kMessageBytes);
+    remark.word.assign(word.begin(), word.end());
+    return remark;
+  }
+};
+
+Bytes word_for(const Bytes& result) {
+  WireWriter out;
+  out.put(Outcome::done);
+  out.put_bytes(result);
+  return out.take();
+}
+
+// Call it inside a catch block.
+Bytes word_for_failure() {
+  WireWriter out;
+  try {
+    throw;
+  } catch (const UpdateError& error) {
+    out.put(error.touched() ? Outcome::update_failed_touched : Outcome::update_failed);
+  } catch (...) {
+    out.put(Outcome::failed);
+  }
+  out.put_error(current_error());
+  return out.take();
+}
+
+Bytes result_in(const Bytes& word, std::size_t rank) {
+  WireReader in(word);
+  const Outcome outcome = in.get_up_to(Outcome::update_failed_touched);
+  if (outcome == Outcome::done) {
+    const auto result = in.get_bytes(limits::kMessageBytes);
+    return {result.begin(), result.end()};
+  }
+  const Error error = in.get_error();
+  const std::string message = fmt::format("on the trainer's rank {}: {}", rank, error.what());
+  if (outcome == Outcome::failed) throw Error(error.code(), message);
+  throw UpdateError(error.code(), message, outcome == Outcome::update_failed_touched);
+}
+
+// Calls `visit` with each field, so that writing and reading cannot disagree.
+template <typename Visit>
+void for_each_field(PushReport& report, Visit visit) {
+  for (auto* count : {&report.tensors, &report.bytes, &report.network_bytes, &report.saved_bytes}) {
+    visit(*count);
+  }
+  for (auto* text : {&report.transport, &report.delivery, &report.weight_version}) visit(*text);
+  for (auto* time : {&report.total, &report.paused}) visit(*time);
+  for (Seconds& time : report.phases) visit(time);
+  visit(report.stages);
+}
+
+Bytes serialize(PushReport report) {
+  WireWriter out;
+  for_each_field(report, [&]<typename T>(const T& field) {
+    if constexpr (std::is_same_v<T, std::string>) {
+      out.put_text(field);
+    } else if constexpr (std::is_same_v<T, Seconds>) {
+      out.put(std::bit_cast<std::uint64_t>(field.count()));
+    } else {
+      out.put(field);
+    }
+  });
+  return out.take();
+}
+
+PushReport parse_report(const Bytes& wire) {
+  WireReader in(wire);
+  PushReport report;
+  for_each_field(report, [&]<typename T>(T& field) {
+    if constexpr (std::is_same_v<T, std::string>) {
+      field = in.get_text(limits::kMessageBytes);
+    } else if constexpr (std::is_same_v<T, Seconds>) {
+      field = Seconds(std::bit_cast<double>(in.get<std::uint64_t>()));
+    } else {
+      field = in.get<T>();
+    }
+  });
+  return report;
+}
+
+}  // namespace
+
+void Team::begin(std::string call) {
+  ++calls_;
+  steps_ = 0;
+  call_ = std::move(call);
+}
+
+std::vector<Bytes> Team::exchange(const Bytes& word, int ranks, const WaitOptions& wait) {
+  const Remark own{calls_, steps_++, call_, word};
+  std::vector<Bytes> words;
+  while (std::ssize(words) < ranks) {
+    words.clear();
+    const std::vector<std::string> all = server_.all_gather(own.serialize(), wait);
+    for (const std::string& said : std::span(all).first(static_cast<std::size_t>(ranks))) {
+      Remark other = Remark::parse(said);
+      // This rank was cancelled in the last call, which that one is ending now.
+      if (own.steps == 0 && other.steps > 0 && other.calls + 1 == own.calls) break;
+      if (other.calls != own.calls || other.steps != own.steps || other.call != own.call) {
+        fail(Code::invalid_argument,
+             "the trainer's ranks must make the same calls, but call {} of rank {} is {}, and call "
+             "{} of rank {} is {}{}",
+             own.calls, job_.rank, own.call, other.calls, words.size(), other.call,
+             other.calls == own.calls ? "" : "; to start afresh, make a new Pusher on every rank");
+      }
+      words.push_back(std::move(other.word));
+    }
+  }
+  return words;
+}
+
+Bytes Team::agree(const WaitOptions& wait, FunctionRef<Bytes()> step) {
+  if (is_alone()) return step();
+  Bytes own;
+  try {
+    own = word_for(step());
+  } catch (...) {
+    // The others may still be at work, and must hear of it. But a cancelled rank is in a hurry.
+    const bool is_cancelled = current_error().code() == Code::cancelled;
+    const Bytes word = word_for_failure();
+    failure_of([&] {
+      exchange(word, job_.world_size, is_cancelled ? WaitOptions{limits::kPromptReply} : wait);
+    });
+    throw;
+  }
+  const std::vector<Bytes> words = exchange(own, job_.world_size, wait);
+  for (std::size_t rank = 1; rank < words.size(); ++rank) result_in(words[rank], rank);
+  return result_in(words[0], 0);
+}
+
+PushReport Team::lead(const WaitOptions& wait, FunctionRef<PushReport()> step) {
+  if (is_alone()) return step();
+  if (!is_leader()) {
+    const auto words = exchange({}, 1, {limits::kLongestTimeout, wait.check_cancelled});
+    return parse_report(result_in(words[0], 0));
+  }
+  // The others are already waiting. If one has gone, that does not undo the push.
+  const auto tell = [&](const Bytes& word) {
+    failure_of([&] { exchange(word, 1, {limits::kPromptReply}); });
+  };
+  try {
+    PushReport report = step();
+    tell(word_for(serialize(report)));
+    return report;
+  } catch (...) {
+    tell(word_for_failure());
+    throw;
+  }
+}
+
+}  // namespace rollcast
