@@ -2,10 +2,8 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <climits>
 
 #include "base/environment.h"
-#include "device/cpu/cpu_device.h"
 #include "device/kind.h"
 
 namespace rollcast {
@@ -65,8 +63,9 @@ const Entry& default_entry() {
 
 std::shared_ptr<Device> open_at(const Entry& entry, int index) {
   return within(fmt::format("device '{}:{}'", entry.name, index), [&] {
-    if (const int count = entry.count ? entry.count() : INT_MAX; entry.count && index >= count) {
-      fail(Code::invalid_argument, "this process sees {} of that kind", count);
+    if (entry.count != nullptr) {
+      const int count = entry.count();
+      if (index >= count) fail(Code::invalid_argument, "this process sees {} of that kind", count);
     }
     return entry.open(index);
   });

@@ -1,5 +1,4 @@
-#include "device/cpu/cpu_device.h"
-
+// The host's processors and memory, as a Device.
 #include <sys/mman.h>
 #include <sys/utsname.h>
 
@@ -9,6 +8,7 @@
 #include "base/descriptor.h"
 #include "base/fail.h"
 #include "base/free_memory.h"
+#include "device/kind.h"
 
 namespace rollcast {
 namespace {

@@ -42,12 +42,8 @@ class CudaStream final : public Stream {
 
 std::string key_of(CUdevice device) {
   CUuuid uuid{};
-  try {
-    // Unlike its first version, this tells the slices of a MIG device apart.
-    check(driver().cuDeviceGetUuid_v2(&uuid, device), "identify it");
-  } catch (const Error& error) {
-    throw Error(Code::invalid_argument, error.what());
-  }
+  // Unlike its first version, this tells the slices of a MIG device apart.
+  identifying([&] { check(driver().cuDeviceGetUuid_v2(&uuid, device), "identify it"); });
   return gpu_key(std::as_bytes(std::span(uuid.bytes)));
 }
 

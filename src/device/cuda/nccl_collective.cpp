@@ -1,12 +1,12 @@
 #include "device/cuda/nccl_collective.h"
 
-#include <cstring>
 #include <thread>
 
 #include "base/fail.h"
 #include "base/limits.h"
 #include "base/resident_thread.h"
 #include "base/text.h"
+#include "device/collective_id.h"
 #include "device/cuda/nccl_abi.h"
 
 namespace rollcast::cuda {
@@ -62,9 +62,7 @@ class NcclCommunicator final : public Communicator {
 
  private:
   void join_here(const Membership& membership, const std::stop_token& stop) {
-    ncclUniqueId id{};
-    if (membership.id.size() != sizeof id) fail(Code::corrupt, "that is not an id of NCCL's");
-    std::memcpy(&id, membership.id.data(), sizeof id);
+    const auto id = id_in<ncclUniqueId>(membership, "NCCL");
     ncclConfig_t config{};
     config.size = offsetof(ncclConfig_t, blocking) + sizeof config.blocking;
     config.magic = 0xcafebeef;
@@ -121,8 +119,7 @@ std::vector<std::byte> NcclCollective::new_id() {
   const Current current(*context_);
   ncclUniqueId id{};
   check_nccl(nccl().ncclGetUniqueId(&id), "start a communicator");
-  const auto bytes = std::as_bytes(std::span(id.internal));
-  return {bytes.begin(), bytes.end()};
+  return bytes_of_id(id);
 }
 
 std::unique_ptr<Communicator> NcclCollective::join(const Membership& membership,

@@ -8,6 +8,7 @@
 
 #include "base/fail.h"
 #include "base/limits.h"
+#include "device/collective_id.h"
 #include "device/npu/hccl_abi.h"
 
 namespace rollcast::npu {
@@ -67,9 +68,7 @@ auto take_turn_to_join(int index) {
 class HcclCommunicator final : public Communicator {
  public:
   HcclCommunicator(Context context, const Membership& membership) : stream_(context) {
-    HcclRootInfo root{};
-    if (membership.id.size() != sizeof root) fail(Code::corrupt, "that is not an id of HCCL's");
-    std::memcpy(&root, membership.id.data(), sizeof root);
+    const auto root = id_in<HcclRootInfo>(membership, "HCCL");
     const HcclCommConfig config = config_for(membership);
     const auto turn = take_turn_to_join(context.index());
     context.run([&] {
@@ -114,8 +113,7 @@ HcclCollective::HcclCollective(Context context) : context_(context) { hccl(); }
 std::vector<std::byte> HcclCollective::new_id() {
   HcclRootInfo root{};
   context_.run([&] { check_hccl(hccl().HcclGetRootInfo(&root), "start a communicator"); });
-  const auto bytes = std::as_bytes(std::span(root.internal));
-  return {bytes.begin(), bytes.end()};
+  return bytes_of_id(root);
 }
 
 std::unique_ptr<Communicator> HcclCollective::join(const Membership& membership,

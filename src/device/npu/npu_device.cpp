@@ -2,7 +2,6 @@
 #include <mutex>
 #include <optional>
 
-#include "base/fail.h"
 #include "device/kind.h"
 #include "device/npu/hccl_collective.h"
 #include "device/npu/npu_key.h"

@@ -53,12 +53,10 @@ std::string host_address() {
 }  // namespace
 
 std::string key_of(const Context& context) {
-  try {
+  return identifying([&] {
     static const std::string host = host_address();
     return fmt::format("NPU-{}-{}", host, chip_number(context));
-  } catch (const Error& error) {
-    throw Error(Code::invalid_argument, error.what());
-  }
+  });
 }
 
 }  // namespace rollcast::npu

@@ -58,12 +58,10 @@ void Context::run(const std::function<void()>& calls) const {
   });
 }
 
-bool Context::try_run(const std::function<void()>& calls) const noexcept {
+void Context::try_run(const std::function<void()>& calls) const noexcept {
   try {
     run(calls);
-    return true;
-  } catch (...) {
-    return false;
+  } catch (...) {  // NOLINT(bugprone-empty-catch): a destructor has nobody to tell.
   }
 }
 

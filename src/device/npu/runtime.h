@@ -52,8 +52,8 @@ class Context {
   // Waits for `calls`, and passes on what they throw.
   void run(const std::function<void()>& calls) const;
 
-  // For destructors, where the context may have ended with the process. False if they did not run.
-  bool try_run(const std::function<void()>& calls) const noexcept;
+  // For destructors, where the context may have ended with the process.
+  void try_run(const std::function<void()>& calls) const noexcept;
 
   // This process's id as the driver knows it, which in a container is not its own.
   std::int32_t host_pid() const;

@@ -1,10 +1,9 @@
 #include "device/xpu/ccl_collective.h"
 
-#include <cstring>
-
 #include "base/fail.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "device/collective_id.h"
 #include "device/xpu/ccl_abi.h"
 
 namespace rollcast::xpu {
@@ -45,9 +44,7 @@ struct Destroy {
 class CclCommunicator final : public Communicator {
  public:
   CclCommunicator(const SyclDevice& device, const Membership& membership) : queue_(device) {
-    onecclUniqueId id{};
-    if (membership.id.size() != sizeof id) fail(Code::corrupt, "that is not an id of oneCCL's");
-    std::memcpy(&id, membership.id.data(), sizeof id);
+    const auto id = id_in<onecclUniqueId>(membership, "oneCCL");
     // For this thread only. Unlike torch, oneCCL counts integrated GPUs too.
     check_ccl(ccl().onecclSetDevice(static_cast<std::uint32_t>(device.index)), "select the device");
     onecclComm_t joined = nullptr;
@@ -93,8 +90,7 @@ CclCollective::CclCollective(const Gpu& gpu) : device_(device_for_ccl(gpu)) {}
 std::vector<std::byte> CclCollective::new_id() {
   onecclUniqueId id{};
   check_ccl(ccl().onecclGetUniqueId(&id), "start a communicator");
-  const auto bytes = std::as_bytes(std::span(id.data));
-  return {bytes.begin(), bytes.end()};
+  return bytes_of_id(id);
 }
 
 std::unique_ptr<Communicator> CclCollective::join(const Membership& membership,

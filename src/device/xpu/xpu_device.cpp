@@ -17,15 +17,11 @@ namespace rollcast::xpu {
 namespace {
 
 ze_device_properties_t identify(const Gpu& gpu) {
-  try {
-    const ze_device_properties_t properties = gpu.properties();
-    if (std::ranges::all_of(properties.uuid.id, [](std::uint8_t byte) { return byte == 0; })) {
-      fail(Code::invalid_argument, "Level Zero cannot identify it: the driver gives no uuid");
-    }
-    return properties;
-  } catch (const Error& error) {
-    throw Error(Code::invalid_argument, error.what());
+  const ze_device_properties_t properties = identifying([&] { return gpu.properties(); });
+  if (std::ranges::all_of(properties.uuid.id, [](std::uint8_t byte) { return byte == 0; })) {
+    fail(Code::invalid_argument, "Level Zero cannot identify it: the driver gives no uuid");
   }
+  return properties;
 }
 
 class XpuDevice final : public Device {

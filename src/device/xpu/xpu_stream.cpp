@@ -5,8 +5,8 @@
 namespace rollcast::xpu {
 namespace {
 
-constexpr std::uint64_t kUntilDone =
-    UINT64_MAX;  // The kernel's driver resets an engine that hangs.
+// The kernel's driver resets an engine that hangs.
+constexpr std::uint64_t kUntilDone = UINT64_MAX;
 
 // One that only copies, if there is one, leaves the others to the engine's kernels.
 std::uint32_t engine_for_copies(ze_device_handle_t device) {
