@@ -13,8 +13,8 @@ HWY_BEFORE_NAMESPACE();
 namespace rollcast::sampling::HWY_NAMESPACE {
 
 // As many vectors as are weighed together.
-inline constexpr std::size_t kWays =
-    4;  // Up to 8% faster than 1 on Zen 4; 8 runs out of registers.
+// Up to 8% faster than 1 on Zen 4; 8 runs out of registers.
+inline constexpr std::size_t kWays = 4;
 using Group = std::array<Floats, kWays>;
 inline constexpr std::size_t kGroup = kWays * kLanes;
 

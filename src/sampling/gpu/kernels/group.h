@@ -1,9 +1,9 @@
-// What the kernels ask of a work-group. cuda/ and sycl/ each define `Group` before they include
-// any:
+// What the kernels ask of a work-group.
+// cuda/ and sycl/ each define `Group` before they include a kernel:
 //
 //   index(), thread(), size()            which work-group, which of its threads, and of how many
-//   sub(), lane(), width()               the same for sub-groups; thread() is sub() * width() +
-//   lane() barrier()                            also orders the work-group's own global memory
+//   sub(), lane(), width()               the same for sub-groups; thread = sub * width + lane
+//   barrier()                            also orders the work-group's own global memory
 //   sub_max, sub_min, sub_sum, sub_scan  over a sub-group, all of whose lanes must call; inclusive
 //   sub_last                             the last lane's value
 //   add, raise                           atomics of 32 bits on local memory; `add` returns the old
