@@ -29,6 +29,9 @@ struct Options {
   std::string api_key;
   std::string admin_api_key;
   std::vector<std::string> jinja;  // The command that renders chat templates.
+
+  // Otherwise the model starts with random weights.
+  bool loads_own_weights() const { return load_format != "dummy" && !wait_for_weights; }
 };
 
 inline constexpr std::int64_t kDefaultTokens = 8192;

@@ -28,10 +28,9 @@ void announce(std::string_view prefix, const HttpServer& http) {
 void describe(const Service& service) {
   const Options& options = service.options;
   const ModelConfig& config = service.model->config();
-  const bool has_own = options.load_format != "dummy" && !options.wait_for_weights;
   spdlog::info("Loaded {}: {}, {}, {} weights, {} sampler", quote(options.served_model_name),
-               name_of(config.architecture), name_of(config.dtype), has_own ? "its own" : "random",
-               name_of(service.backend));
+               name_of(config.architecture), name_of(config.dtype),
+               options.loads_own_weights() ? "its own" : "random", name_of(service.backend));
 }
 
 void shut_down(Service& service, HttpServer& http) {

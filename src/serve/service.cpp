@@ -53,8 +53,7 @@ std::unique_ptr<Model> load_model(const Options& options) {
   capacity_for(options, config);
   Vocabulary vocabulary = read_vocabulary(options.model, config.vocab);
   std::optional<Checkpoint> checkpoint;
-  if (options.load_format != "dummy" && !options.wait_for_weights)
-    checkpoint = Checkpoint::open(options.model);
+  if (options.loads_own_weights()) checkpoint = Checkpoint::open(options.model);
   if (checkpoint && !checkpoint->warning().empty()) spdlog::warn("{}", checkpoint->warning());
 
   auto model = std::make_unique<Model>(std::move(config), std::move(vocabulary), options.device);

@@ -14,6 +14,8 @@ namespace rollcast::serve {
 struct Service {
   explicit Service(const Options& chosen);
 
+  std::size_t context_length() const { return engine.capacity().sequence_tokens; }
+
   Options options;
   std::time_t started = std::time(nullptr);
   std::shared_ptr<Device> host;

@@ -27,6 +27,9 @@ class Generation {
   // The first prompt's samples come first.
   std::size_t samples() const { return request_of_.size(); }
   const GenerationRequest& request_of(std::size_t sample) const { return *request_of_[sample]; }
+  std::size_t request_index_of(std::size_t sample) const {
+    return static_cast<std::size_t>(request_of_[sample] - requests_.data());
+  }
 
   // The engine's side. A failure ends every sample.
   void push(Output output);

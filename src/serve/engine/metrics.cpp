@@ -51,8 +51,8 @@ void Metrics::Histogram::add(Seconds value) {
   sum += value.count();
 }
 
-std::string Metrics::Histogram::text(std::string_view name) const {
-  std::string lines;
+std::string Metrics::Histogram::text(std::string_view name, std::string_view help) const {
+  std::string lines = heading(name, "histogram", help);
   for (std::size_t i = 0; i < kBounds.size(); ++i)
     lines += fmt::format("rollcast_{}_bucket{{le=\"{}\"}} {}\n", name, kBounds[i], up_to[i]);
   return lines + fmt::format(
@@ -113,10 +113,8 @@ std::string Metrics::text(const EngineStatus& status) const {
   text += labelled("sampling_seconds_total", "phase", kPhases, sampling_seconds_,
                    "The sampler's part of that time.");
   text += labelled("weight_updates_total", "outcome", kOutcomes, updates_, "Updates.");
-  text += heading("time_to_first_token_seconds", "histogram", "From a sample's arrival.");
-  text += first_token_.text("time_to_first_token_seconds");
-  text += heading("latency_seconds", "histogram", "From a sample's arrival to its end.");
-  return text + latency_.text("latency_seconds");
+  text += first_token_.text("time_to_first_token_seconds", "From a sample's arrival.");
+  return text + latency_.text("latency_seconds", "From a sample's arrival to its end.");
 }
 
 }  // namespace rollcast::serve

@@ -40,7 +40,7 @@ class Metrics {
                                            3.0,  10.0, 30.0, 100.0, 300.0};
 
     void add(Seconds value);
-    std::string text(std::string_view name) const;
+    std::string text(std::string_view name, std::string_view help) const;
 
     std::array<std::size_t, kBounds.size()> up_to{};
     std::size_t count = 0;

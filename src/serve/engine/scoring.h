@@ -3,7 +3,6 @@
 
 #include <optional>
 #include <span>
-#include <vector>
 
 #include "rollcast/sample.h"
 #include "serve/engine/sequence.h"

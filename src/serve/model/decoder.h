@@ -9,7 +9,6 @@
 #include <span>
 #include <vector>
 
-#include "rollcast/sample.h"
 #include "serve/model/model.h"
 
 namespace rollcast::serve {

@@ -3,8 +3,8 @@
 
 #include <llama-cpp.h>
 
-#include <filesystem>
-#include <memory>
+#include <string>
+#include <vector>
 
 #include "serve/model/live_weights.h"
 #include "serve/model/tokenizer.h"

@@ -18,8 +18,6 @@ class Tokenizer {
  public:
   Tokenizer(Vocabulary vocabulary, const llama_vocab* vocab);
 
-  std::size_t size() const { return pieces_.size(); }
-
   // `text` is valid UTF-8.
   std::vector<Token> encode(std::string_view text) const;
   // Without the tokens that the tokenizer puts around every prompt, which a chat template has.

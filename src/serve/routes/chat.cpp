@@ -116,7 +116,7 @@ Response chat_completions(Service& service, const Request& http) {
        {"modalities", Json::array({"text"})},
        {"continue_final_message", false},
        {"store", false}});
-  check_messages(fields.at("messages"), service.engine.capacity().sequence_tokens);
+  check_messages(fields.at("messages"), service.context_length());
   check_template_fields(fields);
   const auto likeliest = fields.bounded("top_logprobs", 0, limits::kTopLogprobs, 0);
   if (likeliest > 0 && !fields.get("logprobs", false))

@@ -41,7 +41,7 @@ class CompletionTranscript final : public OpenAiTranscript {
   Json choice(const Output& output, bool is_first) override {
     const GenerationRequest& request = generation()->request_of(output.sample);
     const bool echoes = is_first && !echoed_.is_null();
-    const std::string echo = echoes ? text_of(request) : "";
+    const std::string echo = echoes ? prompt_text_of(output.sample) : "";
     Json json = {{"text", echo + output.text}, {"logprobs", nullptr}};
     if (!with_logprobs_) return json;
 
@@ -83,8 +83,9 @@ class CompletionTranscript final : public OpenAiTranscript {
     return !request.skip_special_tokens || !tokenizer().is_special(token);
   }
 
-  std::string text_of(const GenerationRequest& request) const {
-    const auto index = static_cast<std::size_t>(&request - generation()->requests().data());
+  std::string prompt_text_of(std::size_t sample) const {
+    const GenerationRequest& request = generation()->request_of(sample);
+    const std::size_t index = generation()->request_index_of(sample);
     const Json& prompt = is_batch(echoed_) ? echoed_[index] : echoed_;
     if (prompt.is_string()) return prompt.get<std::string>();
     std::string text;

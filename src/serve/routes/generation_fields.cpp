@@ -88,8 +88,7 @@ std::vector<std::string> read_stop_strings(const Fields& fields) {
 
 Stopping read_stopping(const Service& service, const Fields& fields, const Dialect& dialect,
                        std::size_t prompt) {
-  const std::int64_t most =
-      read_length(fields, dialect, prompt, service.engine.capacity().sequence_tokens);
+  const std::int64_t most = read_length(fields, dialect, prompt, service.context_length());
   const std::int64_t fewest = fields.bounded(dialect.shortest_key, 0, most, 0);
   std::vector<Token> tokens = read_listed(service, fields, "stop_token_ids");
   std::ranges::copy(service.model->config().end_tokens, std::back_inserter(tokens));

@@ -8,7 +8,7 @@ namespace {
 // Refuses a text that is far too long without the cost of tokenizing it.
 std::string_view checked_text(const Service& service, std::string_view text,
                               std::string_view name) {
-  const std::size_t context = service.engine.capacity().sequence_tokens;
+  const std::size_t context = service.context_length();
   if (text.size() > context * service.model->tokenizer().longest_piece()) {
     fail(Code::limit_exceeded, "'{}' has {} bytes, which cannot fit the context length of {}", name,
          text.size(), context);
@@ -18,7 +18,7 @@ std::string_view checked_text(const Service& service, std::string_view text,
 
 std::vector<Token> checked_prompt(const Service& service, std::vector<Token> tokens,
                                   std::string_view name) {
-  const std::size_t context = service.engine.capacity().sequence_tokens;
+  const std::size_t context = service.context_length();
   if (tokens.empty()) fail(Code::invalid_argument, "'{}' is empty", name);
   if (tokens.size() > context) {
     fail(Code::limit_exceeded, "'{}' has {} tokens, which is over the context length of {}", name,

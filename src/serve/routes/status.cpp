@@ -9,7 +9,7 @@ Json model_card(const Service& service) {
           {"object", "model"},
           {"created", service.started},
           {"owned_by", "rollcast"},
-          {"max_model_len", service.engine.capacity().sequence_tokens}};
+          {"max_model_len", service.context_length()}};
 }
 
 }  // namespace
@@ -31,7 +31,7 @@ Response model_info(Service& service, const Request& /*http*/) {
                    {"is_generation", true},
                    {"weight_version", version ? Json(*version) : Json()},
                    {"dtype", name_of(config.dtype)},
-                   {"context_length", service.engine.capacity().sequence_tokens},
+                   {"context_length", service.context_length()},
                    {"device_key", service.updater.device_key()},
                    {"sampling_backend", name_of(service.backend)}}};
 }
