@@ -1,10 +1,7 @@
 // A long call into the library, without the GIL, that comes back to Python now and then.
 #pragma once
 
-#include <unistd.h>
-
 #include <exception>
-#include <memory>
 
 #include "bindings.h"
 #include "rollcast/parameter_server.h"
@@ -55,35 +52,6 @@ class Excursion {
   std::chrono::steady_clock::time_point next_check_;
 };
 
-// Owns an object that has threads. A forked child lacks those, so it must not destroy the object.
-template <typename T>
-class Native {
- public:
-  template <typename... Args>
-  explicit Native(const Args&... args) {
-    const nb::gil_scoped_release released;
-    object_ = std::make_unique<T>(args...);
-  }
-  Native(const Native&) = delete;
-  Native& operator=(const Native&) = delete;
-  ~Native() {
-    if (::getpid() != process_) static_cast<void>(object_.release());
-  }
-
-  T* operator->() const {
-    if (::getpid() != process_) {
-      throw Error(Code::unavailable, "this object belongs to the parent process; make a new one");
-    }
-    return object_.get();
-  }
-
- private:
-  std::unique_ptr<T> object_;
-  pid_t process_ = ::getpid();
-};
-
 DType dtype_of(const std::string& tensor, const std::string& torch_name);
-
-nb::dict as_dict(const UpdateReport& report);
 
 }  // namespace rollcast::python

@@ -7,6 +7,8 @@
 #include <nanobind/stl/vector.h>
 
 #include "excursion.h"
+#include "native.h"
+#include "report.h"
 
 namespace rollcast::python {
 namespace {

@@ -8,7 +8,9 @@
 #include <condition_variable>
 
 #include "excursion.h"
+#include "native.h"
 #include "push/compat_server.h"
+#include "report.h"
 #include "update/errand.h"
 #include "update/placement.h"
 

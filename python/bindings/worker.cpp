@@ -15,6 +15,7 @@
 #include "checkpoint/origin.h"
 #include "checkpoint/torch_names.h"
 #include "excursion.h"
+#include "native.h"
 #include "rollcast/checkpoint.h"
 #include "update/expected_tensors.h"
 

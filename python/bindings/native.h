@@ -1,0 +1,39 @@
+// Owns an object that has threads. A forked child lacks those, so it must not destroy the object.
+#pragma once
+
+#include <unistd.h>
+
+#include <memory>
+
+#include "bindings.h"
+#include "rollcast/error.h"
+
+namespace rollcast::python {
+
+template <typename T>
+class Native {
+ public:
+  template <typename... Args>
+  explicit Native(const Args&... args) {
+    const nb::gil_scoped_release released;
+    object_ = std::make_unique<T>(args...);
+  }
+  Native(const Native&) = delete;
+  Native& operator=(const Native&) = delete;
+  ~Native() {
+    if (::getpid() != process_) static_cast<void>(object_.release());
+  }
+
+  T* operator->() const {
+    if (::getpid() != process_) {
+      throw Error(Code::unavailable, "this object belongs to the parent process; make a new one");
+    }
+    return object_.get();
+  }
+
+ private:
+  std::unique_ptr<T> object_;
+  pid_t process_ = ::getpid();
+};
+
+}  // namespace rollcast::python
