@@ -10,8 +10,33 @@
 #include "base/text.h"
 
 namespace rollcast {
+namespace {
 
 namespace fs = std::filesystem;
+
+// Flushing a file saves its bytes, but not its name: that is in its folder. Nothing can be done
+// for a folder that may be written but not read, or on a file system that flushes only files.
+void flush_folder(const fs::path& path, const std::string& failure) {
+  const Descriptor folder(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!folder && errno == EACCES) return;
+  if (!folder) fail_errno(failure);
+  if (::fsync(folder.get()) == 0) return;
+  if (errno != EINVAL && errno != EBADF && errno != ENOTSUP) fail_errno(failure);
+}
+
+// The folder at `path`, if it is one, and all those within it.
+void flush_folders(const fs::path& path, const std::string& failure) {
+  std::error_code error;
+  if (fs::is_directory(path, error)) {
+    for (fs::directory_iterator it(path, error), end; !error && it != end; it.increment(error)) {
+      flush_folders(it->path(), failure);
+    }
+    if (!error) flush_folder(path, failure);
+  }
+  if (error) fail_errno(failure, error.value());
+}
+
+}  // namespace
 
 void DraftFile::write(std::size_t offset, std::span<const std::byte> bytes) const {
   while (!bytes.empty()) {
@@ -65,6 +90,8 @@ DraftFile Draft::create(const std::string& name) const {
 
 void Draft::publish() {
   const fs::path from = content();
+  // First, or a crash could leave a folder at its path with some of its files missing.
+  flush_folders(from, failure_);
   int status = ::renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, path_.c_str(), RENAME_NOREPLACE);
   // NFS and most FUSE file systems lack that flag.
   if (status != 0 && (errno == EINVAL || errno == ENOSYS)) {
@@ -73,6 +100,7 @@ void Draft::publish() {
   }
   if (status != 0 && errno == EEXIST) fail_as_taken();
   if (status != 0) fail_errno(failure_);
+  flush_folder(path_.has_parent_path() ? path_.parent_path() : ".", failure_);
 }
 
 void Draft::fail_as_taken() const {
