@@ -6,6 +6,7 @@
 #include <set>
 
 #include "checkpoint/misfits.h"
+#include "checkpoint/names.h"
 
 namespace rollcast {
 namespace {
@@ -13,13 +14,8 @@ namespace {
 // Up to and with the last dot.
 std::string_view module_of(std::string_view name) { return name.substr(0, name.rfind('.') + 1); }
 
-std::string_view layer_of(std::string_view name) {
-  for (std::size_t start = 0, dot = 0; (dot = name.find('.', start)) != std::string_view::npos;
-       start = dot + 1) {
-    if (name.find_first_not_of("0123456789", start) == dot) return name.substr(0, dot + 1);
-  }
-  return module_of(name);
-}
+// Its layer, or outside any layer its module.
+std::string_view block_of(std::string_view name) { return module_of(layer_of(name)); }
 
 // Scales are saved now as [] and now as [1].
 bool is_one_number(const Shape& shape) {
@@ -36,9 +32,9 @@ Origin::Origin(const Manifest& manifest, std::vector<std::string> optional)
 void Origin::check(const Manifest& offered, Coverage coverage) const {
   Misfits misfits;
   std::set<std::string> given;
-  std::set<std::string_view> layers;
+  std::set<std::string_view> blocks;
   for (const ManifestEntry& entry : offered.entries()) {
-    layers.insert(layer_of(entry.name));
+    blocks.insert(block_of(entry.name));
     if (const auto found = shapes_.find(entry.name); found != shapes_.end()) {
       given.insert(entry.name);
       if (!is_one_number(found->second) || !is_one_number(entry.shape)) {
@@ -52,7 +48,7 @@ void Origin::check(const Manifest& offered, Coverage coverage) const {
   }
   for (const auto& [name, shape] : shapes_) {
     const bool is_due = coverage == Coverage::all ||
-                        (coverage == Coverage::layers && layers.contains(layer_of(name)));
+                        (coverage == Coverage::layers && blocks.contains(block_of(name)));
     if (is_due && !given.contains(name) && !is_optional(name)) misfits.missing(name);
   }
   misfits.throw_if_any();
