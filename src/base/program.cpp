@@ -24,6 +24,10 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
+std::string quote_command(const std::vector<std::string>& command) {
+  return quote(fmt::to_string(fmt::join(command, " ")));
+}
+
 // Unlike fork, this neither copies a trainer's page tables nor runs its libraries' fork handlers.
 // An input of -1 is an empty one.
 pid_t spawn(std::vector<std::string>& command, int input, int output, int errors) {
@@ -72,7 +76,7 @@ std::string output_of(std::vector<std::string> command, std::chrono::millisecond
   if (!output) fail_errno("cannot make a file in memory");
   const auto written = [&] { return static_cast<std::size_t>(::lseek(output.get(), 0, SEEK_CUR)); };
   const auto is_flooding = [&] { return written() > limits::kProgramOutputBytes; };
-  const std::string name = quote(fmt::to_string(fmt::join(command, " ")));
+  const std::string name = quote_command(command);
 
   const pid_t pid = spawn(command, -1, output.get(), output.get());
   const auto deadline = Clock::now() + patience;
@@ -89,8 +93,7 @@ std::string output_of(std::vector<std::string> command, std::chrono::millisecond
   return text;
 }
 
-Coprocess::Coprocess(std::vector<std::string> command)
-    : name_(quote(fmt::to_string(fmt::join(command, " ")))) {
+Coprocess::Coprocess(std::vector<std::string> command) : name_(quote_command(command)) {
   // Unlike a pipe, a socket can be written to without the risk of SIGPIPE.
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)

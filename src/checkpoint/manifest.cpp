@@ -73,14 +73,13 @@ Manifest Manifest::parse(std::span<const std::byte> wire) {
     fail(Code::unsupported, "the manifest has version {}, and this Rollcast reads {}", version,
          kVersion);
   }
-  std::vector<ManifestEntry> entries;
-  for (std::size_t left = reader.get_count(limits::kTensors); left > 0; --left) {
-    entries.push_back({.name = reader.get_text(limits::kNameBytes),
-                       .dtype = reader.get_up_to(static_cast<DType>(kDTypeCount - 1)),
-                       .shape = reader.get_shape(),
-                       .slice = reader.get_slice(),
-                       .offset = reader.get<std::uint64_t>()});
-  }
+  std::vector<ManifestEntry> entries = reader.get_list(limits::kTensors, [&] {
+    return ManifestEntry{.name = reader.get_text(limits::kNameBytes),
+                         .dtype = reader.get_up_to(static_cast<DType>(kDTypeCount - 1)),
+                         .shape = reader.get_shape(),
+                         .slice = reader.get_slice(),
+                         .offset = reader.get<std::uint64_t>()};
+  });
   reader.expect_end();
   return Manifest(std::move(entries));
 }
@@ -89,14 +88,13 @@ std::vector<std::byte> Manifest::serialize() const {
   WireWriter writer;
   writer.put(kMagic);
   writer.put(kVersion);
-  writer.put<std::uint64_t>(entries().size());
-  for (const ManifestEntry& entry : entries()) {
+  writer.put_list(entries(), [&](const ManifestEntry& entry) {
     writer.put_text(entry.name);
     writer.put(entry.dtype);
     writer.put_shape(entry.shape);
     writer.put_slice(entry.slice);
     writer.put<std::uint64_t>(entry.offset);
-  }
+  });
   return writer.take();
 }
 

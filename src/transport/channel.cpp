@@ -106,7 +106,7 @@ void Channel::await(short event, const Wait& wait) {
     if (ready > 0) return;
     if (ready < 0) continue;  // A signal came.
     drop_unsent();
-    fail(Code::unavailable, "the peer has exited or closed the connection");
+    fail_as_gone();
   }
 }
 

@@ -105,6 +105,8 @@ Descriptor connect_unix(const std::string& name) {
   return socket;
 }
 
+void fail_as_gone() { fail(Code::unavailable, "the peer has exited or closed the connection"); }
+
 void send_packet(const Descriptor& socket, Bytes data, std::initializer_list<int> descriptors) {
   std::vector<int> open(descriptors);
   std::erase_if(open, [](int fd) { return fd < 0; });
@@ -119,7 +121,7 @@ void send_packet(const Descriptor& socket, Bytes data, std::initializer_list<int
   envelope.header.msg_controllen = size > 0 ? CMSG_SPACE(size) : 0;
   if (::sendmsg(socket.get(), &envelope.header, MSG_NOSIGNAL) >= 0) return;
   if (errno != EPIPE && errno != ECONNRESET) fail_errno("cannot reach the peer");
-  fail(Code::unavailable, "the peer has exited or closed the connection");
+  fail_as_gone();
 }
 
 Packet receive_packet(const Descriptor& socket, const Wait& wait) {
@@ -127,7 +129,7 @@ Packet receive_packet(const Descriptor& socket, const Wait& wait) {
   Packet packet{Bytes(kPacketBytes), {}};
   Envelope envelope(packet.data);
   const ssize_t size = ::recvmsg(socket.get(), &envelope.header, MSG_CMSG_CLOEXEC);
-  if (size <= 0) fail(Code::unavailable, "the peer has exited or closed the connection");
+  if (size <= 0) fail_as_gone();
   packet.data.resize(static_cast<std::size_t>(size));
   if (cmsghdr* control = CMSG_FIRSTHDR(&envelope.header);
       control != nullptr && control->cmsg_type == SCM_RIGHTS) {

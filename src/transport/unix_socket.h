@@ -25,6 +25,9 @@ Descriptor accept_unix(const Descriptor& listener, const Wait& wait);
 // Fails at once if nobody listens, or if another user does.
 Descriptor connect_unix(const std::string& name);
 
+// For a peer that has exited, or has closed its end.
+[[noreturn]] void fail_as_gone();
+
 struct Packet {
   Bytes data;  // From 1 to 64 bytes.
   std::vector<Descriptor> descriptors;
