@@ -77,7 +77,6 @@ struct Index {
   static Index parse(std::span<const std::byte> wire, const Header& header);
   Bytes serialize() const;
 
-  bool is_folder() const { return !files.front().name.empty(); }
   Digest result() const;
 };
 

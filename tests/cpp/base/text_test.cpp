@@ -1,9 +1,9 @@
 #include "base/text.h"
 
+#include <random>
+
 #include "base/json.h"
 #include "expect_error.h"
-
-#include <random>
 
 namespace rollcast {
 namespace {

@@ -1,6 +1,4 @@
 // One suite for every kind of device, on its hardware or its double.
-#include <sys/mman.h>
-
 #include <future>
 #include <numeric>
 

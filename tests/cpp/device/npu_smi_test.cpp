@@ -1,7 +1,6 @@
 // Finding a chip's number, against stand-ins for npu-smi on the PATH.
 #include <fmt/format.h>
 
-#include <csignal>
 #include <filesystem>
 #include <fstream>
 

@@ -1,7 +1,6 @@
 // Probabilities as input, whole rows as output, and draws by index: what rollcast.ops is made of.
 #include "rollcast/filter.h"
 
-#include <algorithm>
 #include <numeric>
 
 #include "sampling/from_host.h"

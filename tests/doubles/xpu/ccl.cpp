@@ -10,7 +10,6 @@ using namespace rollcast::xpu_double;
 namespace {
 
 struct Selection {
-  int index;
   int physical;
   ze_context_handle_t context;
 };
@@ -44,8 +43,7 @@ onecclResult_t onecclSetDevice(std::uint32_t index) {
   const auto devices = platform.get_devices(sycl::info::device_type::all);
   if (!rule(index < devices.size(), "selecting a device that SYCL lacks"))
     return onecclInvalidArgument;
-  selected = {static_cast<int>(index), devices[index].impl->physical,
-              *platform.ext_oneapi_get_default_context().impl};
+  selected = {devices[index].impl->physical, *platform.ext_oneapi_get_default_context().impl};
   return onecclSuccess;
 }
 
