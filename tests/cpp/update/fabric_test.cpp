@@ -58,9 +58,7 @@ TEST_P(EveryFabric, AFailureInAnyBucketFailsAllRanksBeforeAnyCommit) {
   ranks.register_shares("first", first);
   for (const std::string event : {"check ", "begin", "load embed", "load empty", "load h.1.a",
                                   "load h.2.a", "load h.3.a", "load h.4.a", "commit"}) {
-    ranks.engines[1].on_event = [&](const std::string& now) {
-      if (now == event) throw std::runtime_error("disk on fire");
-    };
+    ranks.engines[1].fail_at(event);
     const bool early = event == "check " || event == "begin";
     const auto outcomes = ranks.update("first");
     EXPECT_THAT(outcomes,
@@ -124,16 +122,14 @@ TEST_P(EveryFabric, BuffersDoNotGrowWithALargeTensor) {
   Ranks ranks(GetParam(), "ab");
   ranks.register_shares("first", first);
   ASSERT_THAT(ranks.update("first"), Each("ok"));
-  std::ifstream maps("/proc/self/maps");
-  std::size_t slots = 0;
-  for (std::string line; std::getline(maps, line);) {
-    if (line.find("rollcast-slot") == std::string::npos) continue;
-    ++slots;
+  const auto slots = mappings_of("rollcast-slot");
+  for (const std::string& line : slots) {
     const std::size_t end = std::stoul(line.substr(line.find('-') + 1), nullptr, 16);
     EXPECT_LE(end - std::stoul(line, nullptr, 16), kBucketBytes);
   }
   if (is_on_accelerator()) return;
-  EXPECT_EQ(slots, is_networked() ? 2 * 2 * 3 : 0);  // Ranks, their mappings and workers', slots.
+  // Ranks, their mappings and workers', slots.
+  EXPECT_EQ(slots.size(), is_networked() ? 2 * 2 * 3 : 0);
 }
 
 TEST_P(EveryFabric, ANewInstanceJoinsWithoutDisturbingTheRunningOne) {
@@ -202,15 +198,7 @@ TEST_P(EveryFabric, NothingIsServedWithoutTheSecretOrTakenAgainstItsDigest) {
 
 TEST_P(EveryFabric, TwoHundredUpdatesLeaveDescriptorsAndMappingsFlat) {
   Ranks ranks(GetParam(), "ab");
-  const auto mappings = [] {
-    std::ifstream maps("/proc/self/maps");
-    std::size_t count = 0;
-    for (std::string line; std::getline(maps, line);) {
-      if (line.find("rollcast-") != std::string::npos && line.find("memfd") != std::string::npos)
-        ++count;
-    }
-    return count;
-  };
+  const auto mappings = [] { return mappings_of("rollcast-").size(); };
   std::ptrdiff_t descriptors = 0;
   std::size_t mapped = 0;
   ranks.servers[1].register_checkpoint("step", WeightSource());

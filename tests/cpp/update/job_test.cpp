@@ -157,9 +157,7 @@ TEST_F(Jobs, OneRankFeedsSeveralWorkersInStep) {
   const auto update = [&] {
     server.update("first", request, {.device_keys = keys, .bucket_bytes = 1});
   };
-  engines[2].on_event = [](const std::string& event) {
-    if (event == "load h.4.b") throw std::runtime_error("disk on fire");
-  };
+  engines[2].fail_at("load h.4.b");
   EXPECT_THAT(update, Fails(Code::internal, "the worker of " + keys[2] + ": disk on fire"));
   EXPECT_EQ(engines[0].events.back(), "abort mixed");
   engines[2].on_event = nullptr;

@@ -1,10 +1,7 @@
 // Real processes on three hosts: a sender, a relay and a last receiver, the two with a worker each.
 // One is killed at each step of the protocol, and is then started again.
-#include <poll.h>
-#include <sys/socket.h>
-
-#include "base/descriptor.h"
 #include "process.h"
+#include "update/pipe.h"
 #include "update/ranks.h"
 
 namespace rollcast {
@@ -13,31 +10,6 @@ namespace {
 using namespace std::chrono_literals;
 using testing::AnyOf;
 using testing::HasSubstr;
-
-// Carries texts between processes, and outlives them.
-class Pipe {
- public:
-  Pipe() {
-    std::array<int, 2> ends{};
-    ::socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data());
-    in_ = Descriptor(ends[0]);
-    out_ = Descriptor(ends[1]);
-  }
-
-  void send(const std::string& text) const { ::send(out_.get(), text.c_str(), text.size() + 1, 0); }
-
-  std::string receive(std::chrono::milliseconds patience = 1h) const {
-    pollfd item{in_.get(), POLLIN, 0};
-    if (::poll(&item, 1, static_cast<int>(patience.count())) <= 0) return "nothing";
-    std::array<char, 4096> text{};
-    ::recv(in_.get(), text.data(), text.size() - 1, 0);
-    return text.data();
-  }
-
- private:
-  Descriptor in_;
-  Descriptor out_;
-};
 
 // It is told the step to stop at, or "never", and then answers how its part of an update went.
 struct Actor {

@@ -1,10 +1,6 @@
 // One side is another process, which dies or freezes.
-#include <sys/socket.h>
-
-#include <array>
-
-#include "base/descriptor.h"
 #include "process.h"
+#include "update/pipe.h"
 #include "update/support.h"
 
 namespace rollcast {
@@ -15,29 +11,19 @@ using namespace std::chrono_literals;
 // Carries the parameter server's address to another process, as HTTP would.
 class Post {
  public:
-  Post() {
-    std::array<int, 2> ends{};
-    ::socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data());
-    in_ = Descriptor(ends[0]);
-    out_ = Descriptor(ends[1]);
-  }
-
   UpdateRequest request() const {
-    return [fd = out_.get()](const ZmqHandles& handles, const std::stop_token&) {
-      const std::string& address = handles.begin()->second;
-      ::send(fd, address.c_str(), address.size(), 0);
+    return [this](const ZmqHandles& handles, const std::stop_token&) {
+      pipe_.send(handles.begin()->second);
     };
   }
 
   ZmqHandles receive() const {
-    std::array<char, 200> address{};
-    ::recv(in_.get(), address.data(), address.size() - 1, 0);
-    return {{tested_device()->key(), address.data()}};
+    const std::string address = pipe_.receive();
+    return {{tested_device()->key(), address}};
   }
 
  private:
-  Descriptor in_;
-  Descriptor out_;
+  Pipe pipe_;
 };
 
 class PeerFailure : public Updates {

@@ -15,12 +15,6 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::Not;
 
-std::size_t size_of(const Weights& weights) {
-  std::size_t bytes = 0;
-  for (const TensorView& view : weights.views) bytes += view.bytes.size();
-  return bytes;
-}
-
 class Pipeline : public testing::Test {
  protected:
   void SetUp() override { SKIP_UNLESS(is_on_accelerator()); }
@@ -34,7 +28,7 @@ TEST_F(Pipeline, AWorkerGetsEveryByteOnItsDevice) {
   ASSERT_THAT(ranks.update("first"), Each("ok"));
   EXPECT_EQ(ranks.who_has(first), "y");
   EXPECT_THAT(ranks.ways, Each("direct2"));
-  EXPECT_EQ(ranks.engines[0].bytes_on_device, size_of(first));
+  EXPECT_EQ(ranks.engines[0].bytes_on_device, first.size());
   EXPECT_EQ(simulator::total("unpinned upload bytes"), 0);
 }
 
@@ -62,7 +56,7 @@ TEST_F(Pipeline, ATrainersTensorsStayOnTheDeviceIfAskedAndMayBeFreedAtOnce) {
     simulator::reset();
     ranks.servers[0].register_checkpoint("step", trainer->views, {.keep_on_device = keeps});
     trainer.reset();
-    const std::size_t through_host = keeps || !is_on_double() ? 0 : size_of(first);
+    const std::size_t through_host = keeps || !is_on_double() ? 0 : first.size();
     EXPECT_EQ(simulator::total("download bytes"), through_host);
     ASSERT_THAT(ranks.update("step"), Each("ok"));
     EXPECT_EQ(simulator::total("upload bytes"), through_host);
@@ -78,7 +72,7 @@ TEST_F(Pipeline, WhatIsKeptOnADeviceStillReachesOtherHosts) {
   EXPECT_THAT(joiner.update(source.gather("step")), Each("ok"));
   EXPECT_EQ(joiner.who_has(first), "y");
   EXPECT_EQ(simulator::total("unpinned upload bytes"),
-            is_on_double() ? size_of(first) : 0);  // The trainer's.
+            is_on_double() ? first.size() : 0);  // The trainer's.
 }
 
 // One tensor of four bytes, in a file that can be served from where it lies.
@@ -158,9 +152,9 @@ class PipelineOnDoubles : public testing::Test {
 
 TEST_F(PipelineOnDoubles, EachByteIsUploadedOnceFromPinnedMemoryAndTheRestIsBroadcast) {
   expect_an_update("broadcast3");
-  EXPECT_EQ(simulator::total("upload bytes"), size_of(first));
+  EXPECT_EQ(simulator::total("upload bytes"), first.size());
   EXPECT_EQ(simulator::total("unpinned upload bytes"), 0);
-  EXPECT_EQ(ranks->report.network_bytes, size_of(first));
+  EXPECT_EQ(ranks->report.network_bytes, first.size());
   EXPECT_EQ(ranks->report.transport, ranks->engines[0].device->collective()->name());
 }
 
@@ -181,9 +175,7 @@ TEST_F(PipelineOnDoubles, CommunicatorsAreKeptForEachChoiceOfRanksUntilTheyAreRe
 
 TEST_F(PipelineOnDoubles, ALoadersFailureLeavesNoBuffer) {
   const int resident = simulator::alive("memory");
-  ranks->engines[2].on_event = [](const std::string& event) {
-    if (event == "load h.2.a") throw std::runtime_error("disk on fire");
-  };
+  ranks->engines[2].fail_at("load h.2.a");
   EXPECT_THAT(ranks->update("first"), Each(HasSubstr("disk on fire")));
   EXPECT_TRUE(eventually([&] {
     simulator::time_out_collectives();
@@ -290,7 +282,7 @@ TEST_F(PipelineOnDoubles, TensorsThatDoNotFitOnTheDeviceGoToTheHost) {
     ranks->servers[0].register_checkpoint("step", trainer.views, {.keep_on_device = true});
   }
   EXPECT_GT(simulator::total("download bytes"), 0);
-  EXPECT_LT(simulator::total("download bytes"), size_of(first) / 2);
+  EXPECT_LT(simulator::total("download bytes"), first.size() / 2);
   for (std::size_t rank = 1; rank < 4; ++rank)
     ranks->servers[rank].register_checkpoint("step", WeightSource());
   EXPECT_THAT(ranks->update("step"), Each("ok"));

@@ -22,7 +22,6 @@ class Training {
  public:
   Training(const Fabric& fabric, std::string_view hosts) : ranks(fabric, hosts) {
     for (int rank = 1; std::cmp_less(rank, hosts.size()); ++rank) options.ranks.push_back(rank);
-    for (const auto& [name, bytes] : weights.bytes) size += bytes.size();
   }
 
   // Changes about one byte in a thousand, and keeps the version before.
@@ -47,12 +46,11 @@ class Training {
   double send(const std::string& name) {
     EXPECT_THAT(ranks.update(name, options), Each("ok"));
     EXPECT_EQ(ranks.who_has(weights), "n" + std::string(options.ranks.size(), 'y'));
-    return static_cast<double>(ranks.report.network_bytes) / static_cast<double>(size);
+    return static_cast<double>(ranks.report.network_bytes) / static_cast<double>(weights.size());
   }
 
   Ranks ranks;
   Weights weights{1, layered_model()};
-  std::size_t size = 0;
   UpdateOptions options{.stage_first = true};
 
  private:
@@ -72,7 +70,7 @@ TEST_P(EveryFabricsStaging, EachHostGetsTheFirstVersionWholeAndTheNextAsADelta) 
   const std::string name = training.step();
   EXPECT_LE(training.send(name), hosts / 50);
   EXPECT_EQ(training.ranks.report.saved_bytes + training.ranks.report.network_bytes,
-            hosts * static_cast<double>(training.size));
+            hosts * static_cast<double>(training.weights.size()));
   EXPECT_EQ(training.send(name), 0);
 }
 
@@ -132,7 +130,8 @@ TEST(Staging, AHostWithNoRoomForAMirrorGetsTheWeightsDuringThePause) {
   const std::string name = training.step();
   rlimit usual{};
   ASSERT_EQ(::getrlimit(RLIMIT_FSIZE, &usual), 0);
-  const rlimit tight{training.size / 2, usual.rlim_max};  // It bounds new shared memory too.
+  // It bounds new shared memory too.
+  const rlimit tight{training.weights.size() / 2, usual.rlim_max};
   ASSERT_EQ(::setrlimit(RLIMIT_FSIZE, &tight), 0);
   EXPECT_EQ(training.send(name), 1);
   EXPECT_EQ(training.send(name), 1);  // A mirror would have spared this one.

@@ -46,6 +46,12 @@ struct Weights {
     }
   }
 
+  std::size_t size() const {
+    std::size_t total = 0;
+    for (const TensorView& view : views) total += view.bytes.size();
+    return total;
+  }
+
   // Unlike EXPECT_EQ on the bytes, this does not print megabytes.
   bool same_as(const Weights& other) const {
     return std::ranges::equal(views, other.views, [](const auto& a, const auto& b) {
@@ -93,6 +99,13 @@ class TestEngine : public ResidentWeights {
     events.emplace_back(touched ? "abort mixed" : "abort");
   }
 
+  // It throws "disk on fire" at that event, until `on_event` is set again.
+  void fail_at(const std::string& event) {
+    on_event = [event](const std::string& now) {
+      if (now == event) throw std::runtime_error("disk on fire");
+    };
+  }
+
   // Runs the worker on the request's own thread.
   UpdateRequest request() {
     return [this](const ZmqHandles& handles, const std::stop_token&) {
@@ -121,15 +134,20 @@ inline std::vector<std::byte> bytes_of(const TensorView& tensor) {
   return {tensor.bytes.begin(), tensor.bytes.end()};
 }
 
+// The lines of /proc/self/maps for shared memory whose label starts like that.
+inline std::vector<std::string> mappings_of(const std::string& label) {
+  std::ifstream maps("/proc/self/maps");
+  std::vector<std::string> lines;
+  for (std::string line; std::getline(maps, line);) {
+    if (line.find("memfd:" + label) != std::string::npos) lines.push_back(line);
+  }
+  return lines;
+}
+
 // By workers, whose mappings are the private ones.
 inline std::size_t mapped_stores() {
-  std::ifstream maps("/proc/self/maps");
-  std::size_t count = 0;
-  for (std::string line; std::getline(maps, line);) {
-    const bool is_private = line[line.find(' ') + 4] == 'p';
-    if (is_private && line.find("rollcast-store") != std::string::npos) ++count;
-  }
-  return count;
+  const auto is_private = [](const std::string& line) { return line[line.find(' ') + 4] == 'p'; };
+  return static_cast<std::size_t>(std::ranges::count_if(mappings_of("rollcast-store"), is_private));
 }
 
 inline std::ptrdiff_t entries_in(const char* folder) {

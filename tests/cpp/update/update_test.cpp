@@ -76,9 +76,7 @@ TEST_F(Updates, ALoaderThatThrowsAnywhereFailsTheUpdateWithItsTextAndARetryWorks
         {"load a", "bucket 1 of 3, loading: disk on fire; the model may be mixed", "abort mixed"},
         {"load c", "bucket 3 of 3, loading: disk on fire; the model may be mixed", "abort mixed"},
         {"commit", "the commit: disk on fire; the model may be mixed", "abort mixed"}}) {
-    engine.on_event = [failing = event](const std::string& now) {
-      if (now == failing) throw std::runtime_error("disk on fire");
-    };
+    engine.fail_at(event);
     EXPECT_THAT(updating(engine.request(), {.bucket_bytes = 1}), Fails(Code::internal, where));
     EXPECT_EQ(engine.events.back(), last);
   }
