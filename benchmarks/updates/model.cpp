@@ -52,6 +52,9 @@ bool serve(const Descriptor& post, const Settings& settings) {
 
 Model::Model(const Settings& settings) {
   const std::int64_t width = settings.width;
+  // The pattern is written in words of 8 bytes.
+  if (width % 4 != 0)
+    fail(Code::invalid_argument, "--width must be a multiple of 4, got {}", width);
   add("model.embed_tokens", {settings.vocabulary, width});
   for (int i = 0; i < settings.layers; ++i) {
     const std::string layer = fmt::format("model.layers.{}.", i);

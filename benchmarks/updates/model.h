@@ -12,8 +12,8 @@ class Model {
  public:
   explicit Model(const Settings& settings);
 
-  void allocate(
-      const std::string& device = "cpu");  // Resident from the start, as an engine's weights are.
+  // Resident from the start, as an engine's weights are.
+  void allocate(const std::string& device = "cpu");
 
   std::span<const TensorView> tensors() const { return tensors_; }
   std::size_t size() const { return size_; }
