@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <map>
 #include <vector>
 
 #include "base/function_ref.h"
@@ -47,5 +48,21 @@ inline double median(std::vector<double> values) {
   std::ranges::sort(values);
   return values[values.size() / 2];
 }
+
+// The seconds that each named thing took, round by round.
+class Timings {
+ public:
+  void add(const std::string& name, double seconds) { seconds_[name].push_back(seconds); }
+  void time(const std::string& name, FunctionRef<void()> work) { add(name, seconds_for(work)); }
+
+  // `facts` is an object. Each median is added to it under its name.
+  Json medians_with(Json facts) const {
+    for (const auto& [name, seconds] : seconds_) facts[name] = median(seconds);
+    return facts;
+  }
+
+ private:
+  std::map<std::string, std::vector<double>> seconds_;
+};
 
 }  // namespace rollcast::bench

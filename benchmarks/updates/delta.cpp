@@ -1,5 +1,3 @@
-#include <map>
-
 #include "base/parallel.h"
 #include "checkpoint/delta/piece.h"
 #include "checkpoint/delta/reader.h"
@@ -43,28 +41,27 @@ Json run_delta(const Settings& settings) {
     }
   }
   Bytes target(before.size());
-  const auto on_each = [&](const auto& work) {
-    return seconds_for(
-        [&] { parallel_for(stretches.size(), [&](std::size_t i) { work(stretches[i]); }); });
+  Timings times;
+  const auto time_on_each = [&](const std::string& name, const auto& work) {
+    times.time(name,
+               [&] { parallel_for(stretches.size(), [&](std::size_t i) { work(stretches[i]); }); });
   };
   const auto apply = [&](const Stretch& s) {
     delta::apply_piece(s.dtype, s.piece.seal, s.piece.code, s.of(target));
   };
-  std::map<std::string, std::vector<double>> times;
   for (int round = 0; round < settings.rounds; ++round) {
-    times["make"].push_back(on_each(
-        [&](Stretch& s) { s.piece = delta::make_piece(s.dtype, s.of(before), s.of(after)); }));
-    times["floor"].push_back(seconds_for([&] { plain_copy(before, target); }));
-    times["apply"].push_back(on_each(apply));
-    times["apply_to_a_copy"].push_back(on_each([&](const Stretch& s) {
+    time_on_each("make", [&](Stretch& s) {
+      s.piece = delta::make_piece(s.dtype, s.of(before), s.of(after));
+    });
+    times.time("floor", [&] { plain_copy(before, target); });
+    time_on_each("apply", apply);
+    time_on_each("apply_to_a_copy", [&](const Stretch& s) {
       std::ranges::copy(s.of(before), s.of(target).begin());
       apply(s);
-    }));
+    });
   }
   if (target != after) fail(Code::internal, "the delta did not restore the new values");
-  Json result = {{"bytes", before.size()}, {"threads", get_num_threads()}};
-  for (const auto& [name, seconds] : times) result[name] = median(seconds);
-  return result;
+  return times.medians_with({{"bytes", before.size()}, {"threads", get_num_threads()}});
 }
 
 }  // namespace rollcast::bench

@@ -1,5 +1,3 @@
-#include <map>
-
 #include "model.h"
 #include "rollcast/threads.h"
 
@@ -19,19 +17,18 @@ Json run_local(const Settings& settings) {
     server.register_checkpoint("weights", trainer.tensors(), {.pooled = true});
     update();
   };
-  std::map<std::string, std::vector<double>> times = {{"first", {seconds_for(step)}}};
+  Timings times;
+  times.time("first", step);
   for (int round = 0; round < settings.rounds; ++round) {
-    times["registered"].push_back(seconds_for(update));
-    times["floor"].push_back(seconds_for([&] { plain_copy(trainer.bytes(), twin.bytes()); }));
-    times["from_tensors"].push_back(seconds_for([&] {
+    times.time("registered", update);
+    times.time("floor", [&] { plain_copy(trainer.bytes(), twin.bytes()); });
+    times.time("from_tensors", [&] {
       server.unregister_checkpoint("weights");
       step();
-    }));
+    });
   }
   worker.finish();
-  Json result = {{"bytes", trainer.size()}, {"threads", get_num_threads()}};
-  for (const auto& [name, seconds] : times) result[name] = median(seconds);
-  return result;
+  return times.medians_with({{"bytes", trainer.size()}, {"threads", get_num_threads()}});
 }
 
 }  // namespace rollcast::bench

@@ -1,5 +1,3 @@
-#include <map>
-
 #include "model.h"
 
 namespace rollcast::bench {
@@ -19,19 +17,16 @@ Json run_on_device(const Settings& settings) {
   upload();
 
   ParameterServer server(*device);
-  std::map<std::string, std::vector<double>> times;
-  const auto time = [&](const std::string& name, FunctionRef<void()> work) {
-    times[name].push_back(seconds_for(work));
-  };
+  Timings times;
   const auto update = [&](const std::string& name) {
     const UpdateReport report = server.update("weights", worker.request());
     if (report.delivery != "direct")
       fail(Code::internal, "the weights went by {}", report.delivery);
-    times[name + "_pause"].push_back(report.paused.count());
-    times[name + "_stage"].push_back(report.phases[static_cast<std::size_t>(Phase::stage)].count());
+    times.add(name + "_pause", report.paused.count());
+    times.add(name + "_stage", report.phases[static_cast<std::size_t>(Phase::stage)].count());
   };
   const auto step = [&](const std::string& name, const Model& model, bool keep_on_device) {
-    time(name, [&] {
+    times.time(name, [&] {
       server.register_checkpoint("weights", model.tensors(),
                                  {.pooled = true, .keep_on_device = keep_on_device});
       update(name);
@@ -39,17 +34,15 @@ Json run_on_device(const Settings& settings) {
   };
   step("first", files, false);
   for (int round = 0; round < settings.rounds; ++round) {
-    time("floor", upload);
-    time("registered", [&] { update("registered"); });
+    times.time("floor", upload);
+    times.time("registered", [&] { update("registered"); });
     server.unregister_checkpoint("weights");
     step("on_device", trainer, true);
     server.unregister_checkpoint("weights");
     step("through_host", trainer, false);
   }
   worker.finish();
-  Json result = {{"bytes", files.size()}, {"model", device->model()}};
-  for (const auto& [name, seconds] : times) result[name] = median(seconds);
-  return result;
+  return times.medians_with({{"bytes", files.size()}, {"model", device->model()}});
 }
 
 }  // namespace rollcast::bench

@@ -6,6 +6,7 @@
 
 #include "model.h"
 #include "simulator/simulator.h"
+#include "transport/address.h"
 
 namespace rollcast::bench {
 namespace {
@@ -52,11 +53,9 @@ Json run_pipeline(const Settings& settings) {
   }
   std::deque<Rank> ranks;
   for (int rank = 0; rank < kRanks; ++rank) {
-    const std::string hub = rank > 0 ? ranks[0].server.master_address() : ":0";
-    const Job job{.rank = rank,
-                  .world_size = kRanks,
-                  .master_port = std::stoi(hub.substr(hub.rfind(':') + 1)),
-                  .token = "benchmark"};
+    const int port =
+        rank > 0 ? transport::HostPort::parse(ranks[0].server.master_address(), 0).port : 0;
+    const Job job{.rank = rank, .world_size = kRanks, .master_port = port, .token = "benchmark"};
     ranks.emplace_back(open_device(fmt::format("{}:{}", settings.device, rank)), job)
         .server.register_checkpoint("weights", std::span(tensors).first(rank == 0 ? kBuckets : 0));
   }
