@@ -16,6 +16,8 @@ from rollcast.errors import InvalidInputError
 
 PerEngine = str | Sequence[str] | Mapping[str, str | Sequence[str]]
 
+_KEY_VARIABLE = "SGLANG_ADMIN_API_KEY"
+
 
 @dataclass(frozen=True)
 class UpdateReport:
@@ -98,7 +100,7 @@ class Pusher:
         stage_first: bool = True,
         deltas: bool | None = None,
     ) -> None:
-        key = os.environ.get("SGLANG_ADMIN_API_KEY", "") if api_key is None else api_key
+        key = os.environ.get(_KEY_VARIABLE, "") if api_key is None else api_key
         self._native: _core.Pusher | None
         urls = _strings(url, "the URL")
         lists = _for_each(urls, daemons, "daemons"), _for_each(urls, devices, "devices")
@@ -170,7 +172,8 @@ def push(
     **settings: Any,
 ) -> UpdateReport:
     """`Pusher(url, **settings).push(...)`, with the last Pusher kept for the next call."""
-    environment = [item for item in os.environ.items() if item[0].startswith("ROLLCAST_")]
+    prefixes = ("ROLLCAST_", _KEY_VARIABLE)
+    environment = [item for item in os.environ.items() if item[0].startswith(prefixes)]
     pusher = _last_pusher.get(repr((url, settings, environment)), lambda: Pusher(url, **settings))
     return pusher.push(
         weights, version=version, transform=transform, partial=partial, timeout=timeout

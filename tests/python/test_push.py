@@ -183,6 +183,15 @@ def test_the_admin_key_is_sent_and_its_lack_is_named(engine):
     assert engine.has(weights(1))
 
 
+def test_a_key_that_is_put_in_the_environment_after_a_refusal_is_sent(engine, monkeypatch):
+    engine.api_key = "k3y"
+    with pytest.raises(rollcast.Error, match="give its admin API key"):
+        rollcast.push(weights(1), engine.url)
+    monkeypatch.setenv("SGLANG_ADMIN_API_KEY", "k3y")
+    rollcast.push(weights(1), engine.url)
+    assert engine.has(weights(1))
+
+
 def test_ctrl_c_ends_a_push_and_resumes_the_engine(engine):
     released = threading.Event()
     engine.load = lambda _: (os.kill(os.getpid(), signal.SIGINT), released.wait(60))
