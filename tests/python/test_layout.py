@@ -82,4 +82,4 @@ def test_only_the_module_for_mixed_fleets_reads_pickles():
         for path in (ROOT / "python/rollcast").rglob("*.py")
         if re.search(r"(import|from) \w*pickle|_pyobj|torch\.load\(", path.read_text())
     }
-    assert readers == {"stock.py"}
+    assert readers == {"_messages.py"}

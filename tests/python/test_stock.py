@@ -11,9 +11,9 @@ import torch
 import zmq
 
 import rollcast
-from processes import failed, job_variables, succeeded
-from rollcast import stock
+from processes import failed, free_port_pair, job_variables, succeeded
 from rollcast._loader import serve_update
+from rollcast.stock._messages import decode
 from rollcast.worker import _Callbacks
 from tools.environment import stock_checkpoint_engine
 
@@ -46,7 +46,7 @@ def tell(worker, address):
 def test_our_ranks_update_their_workers(peer, tmp_path):
     weights = {**make_weights(), "h.3.large": torch.randn(5 << 20)}
     workers = [peer("worker", tmp_path / str(rank)) for rank in range(2)]
-    port = job_variables(2)[0]["MASTER_PORT"]
+    port = free_port_pair()
 
     def request(handles):
         for worker, (_, address) in zip(workers, handles, strict=True):
@@ -169,11 +169,11 @@ def test_the_allow_list_takes_the_shape_of_a_cuda_handle():
     """Its arguments are made up, so it is only read, not opened."""
     arguments = (torch.Tensor, torch.Size([8]), (1,), 0, torch.storage.TypedStorage, torch.uint8, 0)
     handle = (torch.multiprocessing.reductions.rebuild_cuda_tensor, (*arguments, b"h", 8, False))
-    assert stock._unpickle(pickle.dumps(handle)) == handle
+    assert decode(pickle.dumps(handle)) == handle
 
 
 def test_a_damaged_message_is_a_clear_error():
     message = pickle.dumps([{"name": "w", "dtype": torch.float32, "shape": torch.Size([2])}])
     for length in random.Random(0).sample(range(len(message)), 20):
         with pytest.raises(rollcast.InvalidInputError, match="cannot read"):
-            stock._unpickle(message[:length])
+            decode(message[:length])
