@@ -74,7 +74,12 @@ def empty(like: Any, dtype: str) -> Any:
     return bits.view(like.dtype)
 
 
-def numbers(value: Any, name: str, dtype: Number, max_axes: int) -> NDArray[Any]:
+def _check_axes(array: Any, name: str, max_axes: int) -> None:
+    if array.ndim > max_axes:
+        raise InvalidInputError(f"{name} has too many axes: its shape is {list(array.shape)}")
+
+
+def _numbers(value: Any, name: str, dtype: Number, max_axes: int) -> NDArray[Any]:
     """A list, array or tensor as a contiguous NumPy array of `dtype`."""
     try:
         if hasattr(value, "detach"):
@@ -90,8 +95,7 @@ def numbers(value: Any, name: str, dtype: Number, max_axes: int) -> NDArray[Any]
     if array.size > 0 and array.dtype.kind not in ("iu" if integral else "iuf"):
         kind = "64-bit integers" if integral else "numbers"
         raise InvalidInputError(f"{name} must hold {kind}, got {reprlib.repr(value)}")
-    if array.ndim > max_axes:
-        raise InvalidInputError(f"{name} has too many axes: its shape is {list(array.shape)}")
+    _check_axes(array, name, max_axes)
     with np.errstate(over="ignore"):
         return array.astype(dtype, order="C", copy=False)
 
@@ -99,9 +103,8 @@ def numbers(value: Any, name: str, dtype: Number, max_axes: int) -> NDArray[Any]
 def _placed(value: Any, name: str, dtype: Number, max_axes: int, gpu: Gpu | None) -> Any:
     """A dense tensor if it is on the call's GPU already, and otherwise a NumPy array."""
     if gpu is None or not gpu.holds(value, name):
-        return numbers(value, name, dtype, max_axes)
-    if value.ndim > max_axes:
-        raise InvalidInputError(f"{name} has too many axes: its shape is {list(value.shape)}")
+        return _numbers(value, name, dtype, max_axes)
+    _check_axes(value, name, max_axes)
     return gpu.convert(value, name, dtype)
 
 

@@ -38,8 +38,9 @@ class Randomness(NamedTuple):
     def native(self, gpu: Gpu | None) -> tuple[object, object]:
         seed = _next_seed(self.generator, gpu) if self.seed is None else self.seed
         offset = 0 if self.offset is None else self.offset
-        return setting(seed, "seed", np.uint64, gpu, spread=True), setting(
-            offset, "offset", np.int64, gpu, spread=True
+        return (
+            setting(seed, "seed", np.uint64, gpu, spread=True),
+            setting(offset, "offset", np.int64, gpu, spread=True),
         )
 
 

@@ -83,6 +83,7 @@ class ParameterServer:
         if not placed_by_launcher:
             job.local_world_size = None  # The launcher's count says nothing about this job.
         self._job, self._auto_pg, self._mem_fraction = job, auto_pg, mem_fraction
+        # Under checkpoint-engine's names, for scripts that read them.
         self._rank, self._world_size, self._local_rank = job.rank, job.world_size, job.local_rank
         # Launchers such as Ray show each rank only its own device.
         self._device = f"{kind}:{job.local_rank % devices if devices else job.local_rank}"
