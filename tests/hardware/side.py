@@ -1,7 +1,7 @@
 """One side of an update, in a process of its own.
 
 worker KIND INDEX    prints its key, serves the handles that it reads, and prints the first weights
-server KIND          prints the handles of one update, and then how that was delivered
+server               prints the handles of one update, and then how that was delivered
 """
 
 import contextlib
@@ -24,7 +24,7 @@ def run_worker(kind, index):
     print(module.weight.unique().item(), module.bias.unique().item())
 
 
-def run_server(_kind):
+def run_server():
     server = rollcast.ParameterServer(auto_pg=False)
     tensors = [("weight", torch.full((4096, 4096), 2.0)), ("bias", torch.full((4096,), 3.0))]
     server.register_checkpoint("step", named_tensors=tensors[server._rank :: server._world_size])

@@ -8,15 +8,10 @@ from pathlib import Path
 import pytest
 import torch
 
-from processes import job_variables, succeeded
+from processes import DEVICE_MASKS, job_variables, succeeded
 from rollcast import _core
 
 SIDE = (sys.executable, Path(__file__).with_name("side.py"))
-MASKS = {
-    "cuda": "CUDA_VISIBLE_DEVICES",
-    "xpu": "ZE_AFFINITY_MASK",
-    "npu": "ASCEND_RT_VISIBLE_DEVICES",
-}
 
 
 def connect(server, worker):
@@ -30,10 +25,10 @@ def connect(server, worker):
 
 def test_both_derive_one_key_though_they_number_the_device_differently(kind, processes):
     count = getattr(torch, kind).device_count()
-    visible = os.environ.get(MASKS[kind], ",".join(map(str, range(count)))).split(",")
+    visible = os.environ.get(DEVICE_MASKS[kind], ",".join(map(str, range(count)))).split(",")
     for index in {0, count - 1}:
         worker = processes.start(*SIDE, "worker", kind, index)
-        server = processes.start(*SIDE, "server", kind, **{MASKS[kind]: visible[index]})
+        server = processes.start(*SIDE, "server", **{DEVICE_MASKS[kind]: visible[index]})
         ours, theirs = connect(server, worker)
         assert ours == theirs
         assert ours.startswith("NPU-" if kind == "npu" else "GPU-")
@@ -54,7 +49,7 @@ def test_two_ranks_broadcast_their_shares(kind, processes):
     if getattr(torch, kind).device_count() < 2:
         pytest.skip("it needs two devices")
     workers = [processes.start(*SIDE, "worker", kind, rank) for rank in range(2)]
-    servers = [processes.start(*SIDE, "server", kind, **rank) for rank in job_variables(2)]
+    servers = [processes.start(*SIDE, "server", **rank) for rank in job_variables(2)]
     for server, worker in zip(servers, workers, strict=True):
         assert len(set(connect(server, worker))) == 1
     assert list(map(succeeded, servers + workers)) == ["broadcast\n"] * 2 + ["2.0 3.0\n"] * 2

@@ -1,6 +1,5 @@
 import signal
 import sys
-from types import SimpleNamespace
 
 import pytest
 import transformers
@@ -18,14 +17,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
-    """Two sets of weights for one tiny model, and the folders that hold them."""
-    a, b = models.make_model("qwen3", 1), models.make_model("qwen3", 2)
-    return SimpleNamespace(
-        a=a,
-        b=b,
-        a_folder=models.save(a, tmp_path_factory.mktemp("a"), "qwen"),
-        b_folder=models.save(b, tmp_path_factory.mktemp("b"), "qwen"),
-    )
+    return models.make_pair(tmp_path_factory)
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,7 @@ import copy
 import functools
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -22,6 +23,9 @@ from tokenizers.trainers import BpeTrainer
 
 import rollcast
 from rollcast import _hub
+
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+REAL = [SMOLLM, "openai-community/gpt2"]
 
 TEXTS = [
     "Hello, world! It's 2026 and we've 1234567 reasons. I'LL go; THEY'RE here.",
@@ -155,6 +159,17 @@ def save(model, folder, style="gpt2", **options):
     model.save_pretrained(folder, **options)
     make_tokenizer(style).save(str(folder / "tokenizer.json"))
     return folder
+
+
+def make_pair(tmp_path_factory, **overrides):
+    """Two sets of weights for one tiny model, and the folders that hold them."""
+    a, b = (make_model("qwen3", seed, **overrides) for seed in (1, 2))
+    return SimpleNamespace(
+        a=a,
+        b=b,
+        a_folder=save(a, tmp_path_factory.mktemp("a"), "qwen"),
+        b_folder=save(b, tmp_path_factory.mktemp("b"), "qwen"),
+    )
 
 
 @functools.cache

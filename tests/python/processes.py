@@ -8,6 +8,12 @@ import time
 from pathlib import Path
 
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+# For each kind of accelerator, the variable that says which of them a process sees.
+DEVICE_MASKS = {
+    "cuda": "CUDA_VISIBLE_DEVICES",
+    "xpu": "ZE_AFFINITY_MASK",
+    "npu": "ASCEND_RT_VISIBLE_DEVICES",
+}
 
 
 def free_port_pair():

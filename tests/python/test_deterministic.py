@@ -56,7 +56,7 @@ def test_an_answer_is_the_same_alone_and_under_load(tmp_path, name, dtype):
 
 
 def test_so_is_a_real_models():
-    with Server(models.real_model("HuggingFaceTB/SmolLM2-135M-Instruct"), FLAG) as server:
+    with Server(models.real_model(models.SMOLLM), FLAG) as server:
         assert_same_under_load(server, requests(6, 100))
 
 

@@ -10,15 +10,10 @@ import pytest
 
 import rollcast
 from engines import Engine, make_module
-from processes import failed, succeeded
+from processes import DEVICE_MASKS, failed, succeeded
 from rollcast import _core
 
 DOUBLES = Path(shutil.which("bench_updates")).parents[1] / "doubles"
-MASKS = {
-    "cuda": "CUDA_VISIBLE_DEVICES",
-    "xpu": "ZE_AFFINITY_MASK",
-    "npu": "ASCEND_RT_VISIBLE_DEVICES",
-}
 
 
 def on_double(kind):
@@ -32,7 +27,7 @@ def survey(processes, **variables):
 
 def test_each_kind_has_devices_or_a_reason(processes):
     found, table = survey(processes), succeeded(processes.start("rollcast", "devices"))
-    assert list(found) == ["cpu", *MASKS]
+    assert list(found) == ["cpu", *DEVICE_MASKS]
     assert found["cpu"]["devices"][0]["key"] == _core.device_key("cpu")
     for kind, one in found.items():
         assert (f"{kind}:0" if one["devices"] else f"unavailable: {one['problem']}") in table
@@ -42,14 +37,15 @@ def test_each_kind_has_devices_or_a_reason(processes):
             )
 
 
-@pytest.mark.parametrize("kind", MASKS)
+@pytest.mark.parametrize("kind", DEVICE_MASKS)
 def test_an_engines_worker_finds_the_address_for_its_device_behind_a_mask(processes, kind):
     devices = survey(processes, **on_double(kind))[kind]["devices"]
     handles = {device["key"]: device["name"] for device in devices}
     assert len(handles) == 16
     assert all(key.startswith("NPU-" if kind == "npu" else "GPU-") for key in handles)
     script = f"from rollcast.engines._updates import *; print(address_for('{kind}:0', {handles}))"
-    worker = processes.start(sys.executable, "-c", script, **on_double(kind), **{MASKS[kind]: 12})
+    variables = {**on_double(kind), DEVICE_MASKS[kind]: 12}
+    worker = processes.start(sys.executable, "-c", script, **variables)
     assert succeeded(worker) == f"{kind}:12\n"
 
 

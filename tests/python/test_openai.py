@@ -12,7 +12,6 @@ from server import Server
 # The client marks the completions route so.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
 
-SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 TALKS = [
     QUESTION,
@@ -42,7 +41,9 @@ TEMPLATE = """{{- bos_token }}
 @pytest.fixture(scope="module")
 def server():
     flags = ["--served-model-name", "org/smol", "--api-key", "key", "--weight-version", "7"]
-    with Server(models.real_model(SMOLLM), *flags, "--enable-deterministic-inference") as running:
+    with Server(
+        models.real_model(models.SMOLLM), *flags, "--enable-deterministic-inference"
+    ) as running:
         yield running
 
 
@@ -155,7 +156,7 @@ def expected(folder, messages, **options):
 def test_a_real_templates_prompt_is_transformers(server):
     # This tokenizer has no token for a NUL.
     for messages in json.loads(json.dumps(TALKS).replace(r"\u0000", "")):
-        assert chat(server, messages) == expected(models.real_model(SMOLLM), messages)
+        assert chat(server, messages) == expected(models.real_model(models.SMOLLM), messages)
 
 
 def with_template(tiny, folder, template, **config):

@@ -31,11 +31,15 @@ def write(folder, count=3):
     return paths
 
 
-def received(ps, name):
+def updated(ps, name):
     got = {}
-    ps.gather_metas(name)
     ps.update(name, lambda at: rollcast.update_weights_from_ipc(None, at[0][1], run=got.update))
     return {name: tensor.unique().item() for name, tensor in got.items()}
+
+
+def received(ps, name):
+    ps.gather_metas(name)
+    return updated(ps, name)
 
 
 def mapped(folder):
@@ -52,9 +56,8 @@ def test_tensors_win_over_files_and_each_name_keeps_its_own(ps, tmp_path):
     assert received(ps, "other") == {"x": 1}
     assert all(path.exists() for path in paths)
 
-    got = {}  # The metas gathered last are another checkpoint's.
-    ps.update("both", lambda at: rollcast.update_weights_from_ipc(None, at[0][1], run=got.update))
-    assert got.keys() == {"w0", "w1"}
+    # The metas gathered last are another checkpoint's.
+    assert updated(ps, "both") == {"w0": 0.5, "w1": 9}
 
 
 def test_files_in_shared_memory_are_served_in_place_and_unlinked(ps, shm):
@@ -119,10 +122,8 @@ def test_loaded_metas_do_not_stand_for_a_name_that_is_registered_later(ps):
     source.gather_metas("old")
     ps.load_metas(source.get_metas())
     ps.register_checkpoint("new", named_tensors={"w": torch.tensor(2)})
-    got = {}
-    for name, value in [("old", 1), ("new", 2)]:
-        ps.update(name, lambda at: rollcast.update_weights_from_ipc(None, at[0][1], run=got.update))
-        assert got == {"w": value}
+    assert updated(ps, "old") == {"w": 1}
+    assert updated(ps, "new") == {"w": 2}
 
 
 def test_a_forked_child_does_not_keep_rank_0s_port(processes):

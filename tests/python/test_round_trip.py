@@ -40,7 +40,7 @@ def test_a_tiny_model_of_each_architecture(name, tmp_path):
     assert_round_trip(a, a_folder, b, b_folder)
 
 
-@pytest.mark.parametrize("hub_id", ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"])
+@pytest.mark.parametrize("hub_id", models.REAL)
 def test_a_real_model(hub_id, tmp_path):
     folder = models.real_model(hub_id)
     load = transformers.AutoModelForCausalLM.from_pretrained

@@ -107,7 +107,6 @@ INTERRUPTED = """
 """
 # Each rank is an engine too, which keeps its weights in shards other than those that it sends.
 SHARDED_ENGINE = """
-    import threading
     whole = torch.arange(35.0).view(5, 7)
     module = torch.nn.Module()
     module.w = torch.nn.Parameter(distribute_tensor(torch.zeros(5, 7), mesh, [Shard(1)]))

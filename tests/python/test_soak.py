@@ -8,19 +8,14 @@ import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import models
 import rollcast
+from processes import resident_bytes
 from server import Server
 
 CLIENTS = 32
 UPDATES = 100
-
-
-def resident_megabytes(server):
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(status.split("VmRSS:")[1].split()[0]) / 1024
 
 
 def stream_until(done, server, seed):
@@ -69,7 +64,7 @@ def test_no_token_comes_from_a_mixed_model_and_memory_stays_flat(tiny):
                     server.await_metric('weight_updates_total{outcome="failed"}', step // 7 + 1)
                     assert server.call("/health")[0] == 503
                 pusher.push(weights[name].state_dict(), version=f"{name}-{step}")
-                memory.append(resident_megabytes(server))
+                memory.append(resident_bytes(server.process.pid) / 2**20)
         finally:
             done.set()
         answers = [answer for client in clients for answer in client.result()]

@@ -33,7 +33,7 @@ def assert_same_ids(folder):
         return reply["text"], tokenizer.decode(reply["output_ids"])
 
 
-@pytest.mark.parametrize("hub_id", ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"])
+@pytest.mark.parametrize("hub_id", models.REAL)
 def test_real_tokenizers(hub_id, tmp_path):
     real = models.real_model(hub_id) / "tokenizer.json"
     folder = models.save(models.make_model("qwen2", 0, vocab_size=50_304), tmp_path)

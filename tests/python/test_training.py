@@ -73,7 +73,7 @@ def run(example, *arguments):
 
 @pytest.fixture(scope="module")
 def smollm():
-    folder = models.real_model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    folder = models.real_model(models.SMOLLM)
     with Server(folder, "--dtype", "float32") as server:
         yield folder, server
 

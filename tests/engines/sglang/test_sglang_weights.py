@@ -8,13 +8,14 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import load_file
-from sglang_client import ROLLCAST, generate, generation, serves, start
+from sglang_client import ROLLCAST, generate, serves, start
 
 import models
 import rollcast
 import server
 from drafters import save_with_drafter
 from extras import with_plug_in
+from oracle import PROMPT, TOLERANCE
 from processes import Processes, eventually, job_variables, succeeded
 from tools.environment import stock_checkpoint_engine
 
@@ -148,10 +149,9 @@ def test_experts_on_two_ranks_start_empty_and_survive_a_failed_post_hook(experts
         rollcast.push(experts.b.state_dict(), engine.url)
         engine.await_log("ready to roll")
         assert serves(engine, experts.b)
-        reply = generate(
-            engine, temperature=1.3, top_p=0.9
-        )  # Ranks that disagreed would garble it.
-        assert models.largest_error(experts.b, generation()["input_ids"], reply, 1.3) < 2e-3
+        # Ranks that disagreed would garble it.
+        reply = generate(engine, temperature=1.3, top_p=0.9)
+        assert models.largest_error(experts.b, PROMPT, reply, 1.3) < TOLERANCE
 
         with pytest.raises(rollcast.UpdateError, match="feed every worker"):
             rollcast.push(experts.a.state_dict(), engine.url, workers=1)

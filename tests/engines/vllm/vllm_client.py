@@ -41,5 +41,5 @@ def largest_error(choice, model):
     return max(abs(row[token] - logprob) for row, step in steps for token, logprob in step.items())
 
 
-def serves(engine, model, tolerance=TOLERANCE):
-    return largest_error(generate(engine, temperature=0), model) < tolerance
+def serves(engine, model):
+    return largest_error(generate(engine, temperature=0), model) < TOLERANCE
