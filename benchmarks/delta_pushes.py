@@ -44,10 +44,9 @@ def model_of(values: Path, **changes: int) -> Weights:
 
 def checksums(url: str, key: str) -> object:
     body, headers = b'{"action": "checksum"}', {"Authorization": f"Bearer {key}"}
-    with urllib.request.urlopen(
-        urllib.request.Request(f"{url}/weights_checker", body, headers)
-    ) as r:
-        return json.load(r)["checksums"]
+    request = urllib.request.Request(f"{url}/weights_checker", body, headers)
+    with urllib.request.urlopen(request) as response:
+        return json.load(response)["checksums"]
 
 
 def trainer(flags: argparse.Namespace) -> dict[str, Any]:

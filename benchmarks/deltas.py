@@ -3,11 +3,9 @@
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -23,7 +21,9 @@ import delta_pushes
 import optimizer_steps
 import rollcast
 from hosts import Hosts, NoNamespacesError
-from weights import NATIVE, run, run_job, sized, table
+from tables import header, row
+from timing import median_seconds
+from weights import NATIVE, run, run_job, sized
 
 Patterns = npt.NDArray[np.int16]
 ON_HOSTS = [sys.executable, delta_pushes.__file__]
@@ -59,15 +59,6 @@ def patterns(weights: optimizer_steps.Weights) -> list[Patterns]:
     return [tensor.view(torch.int16).flatten().numpy() for tensor in weights.values()]
 
 
-def timed(work: Callable[[], object]) -> float:
-    times = []
-    for _ in range(3):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
-
-
 def measure(title: str, before: optimizer_steps.Weights, after: optimizer_steps.Weights) -> None:
     pairs = list(zip(patterns(before), patterns(after), strict=True))
     dense = sum(new.nbytes for _, new in pairs)
@@ -80,13 +71,14 @@ def measure(title: str, before: optimizer_steps.Weights, after: optimizer_steps.
         ours = run([*NATIVE, "delta", f"--before={files[0]}", f"--after={files[1]}"])
     floor = ours["floor"] / ours["bytes"] * dense
     title = f"{title}: {changed:.2%} changed. One copy: {dense / floor / 1e9:.1f} GB/s"
-    row = table(title, "Encoding", "times smaller", "making, in copies", "applying", "to a copy")
+    header(title, ["Encoding"], ["times smaller", "making, in copies", "applying", "to a copy"])
     for name, size_of in PEERS.items():
 
         def size(size_of: Callable[[Patterns, Patterns], int] = size_of) -> int:
             return sum(size_of(old, new) for old, new in pairs)
 
-        row(name, f"{dense / size():.1f}", f"{timed(size) / floor:.1f}", "", "")
+        smaller, seconds = dense / size(), median_seconds(size, 3, warm=False)
+        row(name, f"{smaller:.1f}", f"{seconds / floor:.1f}", "", "")
     ratios = (f"{ours[case] / ours['floor']:.2f}" for case in ("make", "apply", "apply_to_a_copy"))
     row("Rollcast", f"{dense / report.delta_bytes:.1f}", *ratios)
 
@@ -144,7 +136,7 @@ def pushes(folder: Path) -> None:
         os.sync()
         results = push_over(megabits, folder / "model", flags)
         title = f"{link}: 1.19 GB from tensors to a server on another host. One copy: {floor:.3f} s"
-        row = table(title, "Way", "MB sent", "seconds", "times faster", "pause, in copies")
+        header(title, ["Way"], ["MB sent", "seconds", "times faster", "pause, in copies"])
         dense = min(seconds for name, (seconds, *_) in results.items() if "Dense" in name)
         for name, (seconds, pause, sent) in results.items():
             ratios = f"{dense / seconds:.1f}", f"{pause / floor:.2f}"
@@ -156,7 +148,7 @@ def slices(folder: Path) -> None:
     with Hosts(6) as hosts:
         results = run_job([*ON_HOSTS, "sharded", *flags], hosts, list(range(6)))
         title = f"{results[0]['all'] / 1e6:.0f} MB from two shards to four tensor-parallel workers"
-        row = table(title, "Worker", "MB kept", "MB at its network interface", "ratio")
+        header(title, ["Worker"], ["MB kept", "MB at its network interface", "ratio"])
         for host in range(2, 6):
             kept, received = results[host]["kept"], hosts.bytes_received(host)
             row(

@@ -9,8 +9,7 @@ import shutil
 import signal
 import statistics
 import tempfile
-import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
@@ -19,8 +18,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import rollcast
-from real_engines import RealEngine, sglang
-from rollcast import _hub
+from real_engines import RealEngine, folder_of, sglang
+from timing import Call, in_turns
 
 CONCURRENCY = 32
 PROMPT_TOKENS = 16
@@ -47,17 +46,6 @@ def generate(engine: RealEngine, idle: RealEngine, **sampling: float) -> None:
 
     with stopped(idle), ThreadPoolExecutor(CONCURRENCY) as pool:
         list(pool.map(request, range(CONCURRENCY)))
-
-
-def in_turns(calls: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, list[float]]:
-    """Seconds for each round, after one to warm up."""
-    times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(rounds + 1):
-        for name, call in calls.items():
-            start = time.perf_counter()
-            call()
-            times[name].append(time.perf_counter() - start)
-    return {name: seconds[1:] for name, seconds in times.items()}
 
 
 def compare_samplers(theirs: RealEngine, ours: RealEngine, rounds: int) -> None:
@@ -95,7 +83,7 @@ def compare_updates(engine: RealEngine, folder: Path, rounds: int) -> None:
             save_file(weights, Path(scratch, "model.safetensors"))
             from_disk(scratch)
 
-        calls: dict[str, Callable[[], object]] = {
+        calls: dict[str, Call] = {
             "`/update_weights_from_disk`, a cached file": lambda: from_disk(folder),
             "`/update_weights_from_ipc`, registered": lambda: server.update("step", request),
             "From tensors: save, then from disk": save_and_load,
@@ -115,8 +103,7 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
-    is_local = Path(options.model).exists()
-    folder = Path(options.model if is_local else _hub.download(options.model, weights=True))
+    folder = folder_of(options.model)
     print(f"SGLang {version('sglang')}, {options.model}\n")
     with sglang(folder, "--sampling-backend", "rollcast") as ours:
         with sglang(folder, "--sampling-backend", "pytorch") as theirs:

@@ -17,6 +17,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from rollcast import _hub
+
+OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # It takes no proxy.
 _START_SECONDS = 600
 
 
@@ -73,9 +76,8 @@ class RealEngine:
         key = os.environ["SGLANG_ADMIN_API_KEY"]
         headers = {"Content-Type": "application/json", "Authorization": f"Bearer {key}"}
         request = urllib.request.Request(self.url + path, data, headers)
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
-            response = opener.open(request, timeout=_START_SECONDS)
+            response = OPENER.open(request, timeout=_START_SECONDS)
         except urllib.error.HTTPError as error:
             response = error
         with response:
@@ -87,6 +89,11 @@ class RealEngine:
         if status != 200:
             raise RuntimeError(f"{path} answered {status}: {reply}")
         return reply
+
+
+def folder_of(model: str) -> Path:
+    """From a path or a hub id."""
+    return Path(model if Path(model).exists() else _hub.download(model, weights=True))
 
 
 def sglang(

@@ -16,6 +16,7 @@ import torch_samplers
 from cases import GREEDY, MIN_P, NO_FILTER, TOP_K, TOP_P, Case
 from plot import plot_times
 from rollcast import ops
+from tables import header, row
 from timing import Call, side_by_side
 
 Measure = Callable[[dict[str, Call]], dict[str, float]]
@@ -28,20 +29,6 @@ MAIN_CASES = [
         for kind in ("peaked", "real")
     ),
 ]
-
-
-def header(title: str, labels: list[str], figures: list[str]) -> None:
-    rule = "|---" * len(labels) + "|--:" * len(figures)
-    print(f"\n{title}\n\n| {' | '.join(labels + figures)} |\n{rule}|")
-
-
-def row(*cells: object) -> None:
-    def show(cell: object) -> str:
-        if not isinstance(cell, float):
-            return str(cell)
-        return f"{cell:,.{0 if cell >= 100 else 1 if cell >= 10 else 2}f}"
-
-    print(f"| {' | '.join(map(show, cells))} |", flush=True)
 
 
 def beside_peers(measure: Measure, case: Case, *labels: object) -> dict[str, float]:

@@ -11,7 +11,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -21,8 +20,7 @@ from typing import Any
 from transformers import AutoTokenizer
 
 import rollcast
-from real_engines import RealEngine
-from rollcast import _hub
+from real_engines import OPENER, RealEngine, folder_of
 
 CONCURRENCY = 32
 REQUESTS = 64
@@ -33,8 +31,6 @@ SAMPLING = {"temperature": 0.7, "top_p": 0.9}
 # The same distribution as the others', and the chain that it has when nothing is said.
 LLAMA_SAME = {**SAMPLING, "samplers": ["temperature", "top_p"], "cache_prompt": False}
 LLAMA_DEFAULT = {**SAMPLING, "cache_prompt": False}
-
-_OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 @dataclass
@@ -51,7 +47,7 @@ class Contender:
         body = {"prompt": prompt, "max_tokens": OUTPUT_TOKENS, "ignore_eos": True, "stream": True}
         body.update(self.settings, stream_options={"include_usage": True})
         times, written = [time.perf_counter()], 0
-        with _OPENER.open(f"{self.engine.url}/v1/completions", json.dumps(body).encode()) as reply:
+        with OPENER.open(f"{self.engine.url}/v1/completions", json.dumps(body).encode()) as reply:
             for line in reply:
                 if line.startswith(b"data: {"):
                     event = json.loads(line[6:])
@@ -69,7 +65,7 @@ class Contender:
         """The seconds in decode steps and the sampler's part, which only Rollcast reports."""
         if "cache_prompt" in self.settings:
             return 0, 0
-        with _OPENER.open(f"{self.engine.url}/metrics") as reply:
+        with OPENER.open(f"{self.engine.url}/metrics") as reply:
             values = dict(line.decode().rsplit(" ", 1) for line in reply)
         step, sampling = (
             float(values[f'rollcast_{name}_seconds_total{{phase="decode"}}'])
@@ -151,8 +147,7 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    is_local = Path(options.model).exists()
-    model = Path(options.model if is_local else _hub.download(options.model, weights=True))
+    model = folder_of(options.model)
     text = Path(__file__).with_name("passage.txt").read_text()
     passage = AutoTokenizer.from_pretrained(model).encode(text)
     with contextlib.ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""Times several contenders side by side, on a machine whose speed drifts."""
+"""Times calls, alone or side by side, on a machine whose speed drifts."""
 
 import statistics
 import time
@@ -12,7 +12,28 @@ _TURNS_A_ROUND = 10
 _SETTLE_SECONDS = 0.25
 
 
-def _median_seconds(call: Call, budget: float) -> float:
+def _seconds_for(call: Call) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def median_seconds(call: Call, rounds: int, *, warm: bool = True) -> float:
+    if warm:
+        call()
+    return statistics.median(_seconds_for(call) for _ in range(rounds))
+
+
+def in_turns(calls: Mapping[str, Call], rounds: int) -> dict[str, list[float]]:
+    """Seconds for each round, after one to warm up."""
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(rounds + 1):
+        for name, call in calls.items():
+            times[name].append(_seconds_for(call))
+    return {name: seconds[1:] for name, seconds in times.items()}
+
+
+def _median_within(call: Call, budget: float) -> float:
     times: list[float] = []
     end = time.perf_counter() + budget
     while (start := time.perf_counter()) < end or not times:
@@ -32,7 +53,7 @@ def side_by_side(calls: Mapping[str, Call], rounds: int) -> dict[str, float]:
         with_peers = turn % _TURNS_A_ROUND == 0
         for name, call in calls.items():
             if with_peers or not name.startswith(_PEERS):
-                times[name].append(_median_seconds(call, budget=0.01))
+                times[name].append(_median_within(call, budget=0.01))
             if with_peers and name.startswith("torch"):
                 time.sleep(_SETTLE_SECONDS)
     return {name: statistics.median(values) for name, values in times.items()}

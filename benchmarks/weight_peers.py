@@ -2,9 +2,7 @@
 
 import argparse
 import multiprocessing
-import statistics
 import tempfile
-import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 
@@ -13,6 +11,7 @@ import torch.distributed as dist
 from safetensors.torch import load_file, save_file
 
 import rollcast
+from timing import median_seconds
 
 Weights = dict[str, torch.Tensor]
 LAYER = {
@@ -35,15 +34,6 @@ def model(flags: argparse.Namespace, value: float) -> Weights:
     shapes = {"embed": (flags.vocabulary, 1024), "norm": (1024,)}
     shapes |= {f"layers.{i}.{name}": s for i in range(flags.layers) for name, s in LAYER.items()}
     return {name: torch.full(shape, value, dtype=torch.bfloat16) for name, shape in shapes.items()}
-
-
-def median_seconds(work: Callable[[], object], rounds: int, *, warm: bool = True) -> float:
-    times = []
-    for _ in range(warm + rounds):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[warm:])
 
 
 def copy_into(live: Weights, new: list[tuple[str, torch.Tensor]]) -> None:

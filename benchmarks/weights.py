@@ -6,11 +6,11 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from hosts import Hosts, NoNamespacesError
+from tables import header, row
 
 Result = dict[str, Any]
 NATIVE = ["bench_updates"]
@@ -44,16 +44,11 @@ def run_job(command: list[str], hosts: Hosts, places: list[int], **variables: st
     return [json.loads(output.splitlines()[-1]) for output, _ in outputs]
 
 
-def table(title: str, *columns: str) -> Callable[..., None]:
-    print(f"\n{title}\n\n| {' | '.join(columns)} |\n|---|{'--:|' * (len(columns) - 1)}")
-    return lambda *cells: print(f"| {' | '.join(cells)} |", flush=True)
-
-
 def one_host() -> None:
     size = sized(28, 9)
     ours = run([*NATIVE, "local", *size])
     title = f"{ours['bytes'] / 1e9:.2f} GB into a worker on this host, {ours['threads']} threads"
-    row = table(title, "Case", "seconds", "GB/s", "times the floor")
+    header(title, ["Case"], ["seconds", "GB/s", "times the floor"])
 
     def show(name: str, seconds: float) -> None:
         rate = ours["bytes"] / 1e9 / seconds
@@ -79,8 +74,8 @@ def network() -> None:
         "Rollcast, UCX over TCP": ([*NATIVE, "rank", *size], {"ROLLCAST_TRANSPORT": "ucx-tcp"}),
         "Gloo broadcast": ([*PEERS, "gloo", *size, "--rounds=1"], {}),
     }
-    columns = ("to one, 1 Gb/s", "of line rate", "to one, 400 Mb/s", "to eight", "eight over one")
-    row = table("300 MB from one host over shaped links, in seconds", "Case", *columns)
+    columns = ["to one, 1 Gb/s", "of line rate", "to one, 400 Mb/s", "to eight", "eight over one"]
+    header("300 MB from one host over shaped links, in seconds", ["Case"], columns)
     bits = 0
     with Hosts(2, megabits=1000) as fast, Hosts(9, megabits=400) as slow:
         for name, (command, variables) in ways.items():
@@ -95,8 +90,8 @@ def network() -> None:
 
 
 def scale() -> None:
-    columns = ("GB", "GB/s", "worker's growth, MB", "its rank's, MB")
-    row = table("A small and a large model; growth is beyond model and store", "Case", *columns)
+    columns = ["GB", "GB/s", "worker's growth, MB", "its rank's, MB"]
+    header("A small and a large model; growth is beyond model and store", ["Case"], columns)
     with Hosts(2) as hosts:
         for name, places in (("One host", [0, 0]), ("Two hosts, no shaping", [0, 1])):
             for layers in (9, 181):
@@ -109,8 +104,8 @@ def scale() -> None:
 
 
 def pipeline() -> None:
-    columns = ("Device", "upload, broadcast, load in ms", "seconds", "times the slowest stage")
-    row = table("64 buckets to four ranks on doubles with fixed stage times", *columns)
+    columns = ["upload, broadcast, load in ms", "seconds", "times the slowest stage"]
+    header("64 buckets to four ranks on doubles with fixed stage times", ["Device"], columns)
     doubles = Path(shutil.which(NATIVE[0]) or "").parents[1] / "doubles"
     for kind in ("cuda", "xpu", "npu"):
         paths = {
@@ -125,7 +120,7 @@ def pipeline() -> None:
 
 def planning() -> None:
     result = run([*NATIVE, "planning", "--rounds=5"])
-    row = table("150,000 tensors", "Case", "seconds")
+    header("150,000 tensors", ["Case"], ["seconds"])
     row("Gathering and planning, two ranks", f"{result['gather_and_plan']:.2f}")
     row("Planning for 1,024 simulated ranks", f"{result['plan_for_many']:.2f}")
 
