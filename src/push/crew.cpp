@@ -5,6 +5,7 @@
 #include "base/random.h"
 #include "rollcast/pusher.h"
 #include "transport/zmq/zmq_port.h"
+#include "update/failure.h"
 
 namespace rollcast {
 
@@ -107,15 +108,13 @@ void Crew::invite(const std::vector<HostPort>& places, const transport::Wait& wa
 void Crew::explaining(FunctionRef<void()> body) const {
   try {
     body();
-  } catch (const UpdateError& error) {
-    throw UpdateError(error.code(), explain(error.what()), error.touched());
   } catch (const Error& error) {
-    throw Error(error.code(), explain(error.what()));
+    rethrow_with(daemons_in(error.what()));
   }
 }
 
-std::string Crew::explain(std::string_view message) const {
-  std::string explained(message);
+std::string Crew::daemons_in(std::string_view message) const {
+  std::string explained;
   for (std::size_t i = 0; i < daemons_.size(); ++i) {
     for (const char after : {' ', ':'}) {
       const std::string rank = fmt::format("rank {}{}", i + 1, after);

@@ -32,7 +32,7 @@ class Crew {
 
  private:
   bool answers(const WaitOptions& wait);
-  std::string explain(std::string_view message) const;
+  std::string daemons_in(std::string_view message) const;
   std::vector<transport::HostPort> find_daemons() const;
   void invite(const std::vector<transport::HostPort>& places, const transport::Wait& wait) const;
 

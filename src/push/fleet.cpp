@@ -82,6 +82,7 @@ PushReport Fleet::deliver(const Muster& muster, const Metas& metas, UpdateOption
   PushReport report;
   crew_.explaining([&] {
     const WaitOptions wait = waiting_as(options);
+    // Again, since a daemon may have gone while the weights were being copied.
     ParameterServer& server = crew_.assemble(wait.check_cancelled);
     server.all_gather(order.serialize(), wait);
     report =

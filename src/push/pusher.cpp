@@ -6,6 +6,7 @@
 
 #include "push/restoring.h"
 #include "push/team.h"
+#include "update/failure.h"
 #include "update/sender.h"
 
 namespace rollcast {
@@ -145,14 +146,15 @@ struct Pusher::State {
   PushReport replace_current(const Version& next, Muster muster, UpdateOptions options) {
     try {
       return deliver(next, std::move(muster), options);
-    } catch (const UpdateError& error) {
-      const auto cause = cause_of_mixing(error);
-      if (!cause || error.code() == Code::cancelled || !current || current->partial) throw;
+    } catch (const StoppedUpdate& error) {
+      if (!error.touched() || error.code() == Code::cancelled || !current || current->partial)
+        throw;
       options.version = current->name;
       options.partial = false;
       const Metas metas =
           current->metas ? *current->metas : team().server().gather_metas(name_of(*current));
-      const std::string start = fmt::format("{}; version {}", *cause, quote(options.version));
+      const std::string start =
+          fmt::format("{}; version {}", error.cause(), quote(options.version));
       if (const auto failure = restore(fleet, metas, options)) {
         throw UpdateError(error.code(),
                           start + " could not be restored everywhere, so an engine may be mixed: " +

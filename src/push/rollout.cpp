@@ -4,6 +4,7 @@
 #include <list>
 
 #include "update/errand.h"
+#include "update/failure.h"
 
 namespace rollcast {
 namespace {
@@ -123,8 +124,7 @@ PushReport roll_out(const std::vector<Target>& targets, UpdateOptions options,
   try {
     report = {update(request_for(targets, options, shared), options), options.version};
   } catch (const UpdateError& error) {
-    throw UpdateError(error.code(), error.what() + clean_up(targets, error.touched(), *shared),
-                      error.touched());
+    rethrow_with(clean_up(targets, error.touched(), *shared));
   }
 
   const auto start = Clock::now();

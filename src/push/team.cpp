@@ -1,11 +1,9 @@
 #include "push/team.h"
 
-#include <bit>
+#include "update/report.h"
 
 namespace rollcast {
 namespace {
-
-using Seconds = std::chrono::duration<double>;
 
 enum class Outcome : std::uint8_t { done, failed, update_failed, update_failed_touched };
 
@@ -69,45 +67,16 @@ Bytes result_in(const Bytes& word, std::size_t rank) {
   throw UpdateError(error.code(), message, outcome == Outcome::update_failed_touched);
 }
 
-// Calls `visit` with each field, so that writing and reading cannot disagree.
-template <typename Visit>
-void for_each_field(PushReport& report, Visit visit) {
-  for (auto* count : {&report.tensors, &report.bytes, &report.network_bytes, &report.saved_bytes}) {
-    visit(*count);
-  }
-  for (auto* text : {&report.transport, &report.delivery, &report.weight_version}) visit(*text);
-  for (auto* time : {&report.total, &report.paused}) visit(*time);
-  for (Seconds& time : report.phases) visit(time);
-  visit(report.stages);
-}
-
-Bytes serialize(PushReport report) {
+Bytes serialize(const PushReport& report) {
   WireWriter out;
-  for_each_field(report, [&]<typename T>(const T& field) {
-    if constexpr (std::is_same_v<T, std::string>) {
-      out.put_text(field);
-    } else if constexpr (std::is_same_v<T, Seconds>) {
-      out.put(std::bit_cast<std::uint64_t>(field.count()));
-    } else {
-      out.put(field);
-    }
-  });
+  put_report(out, report);
+  out.put_text(report.weight_version);
   return out.take();
 }
 
 PushReport parse_report(const Bytes& wire) {
   WireReader in(wire);
-  PushReport report;
-  for_each_field(report, [&]<typename T>(T& field) {
-    if constexpr (std::is_same_v<T, std::string>) {
-      field = in.get_text(limits::kMessageBytes);
-    } else if constexpr (std::is_same_v<T, Seconds>) {
-      field = Seconds(std::bit_cast<double>(in.get<std::uint64_t>()));
-    } else {
-      field = in.get<T>();
-    }
-  });
-  return report;
+  return {get_report(in), in.get_text(limits::kMessageBytes)};
 }
 
 }  // namespace

@@ -99,14 +99,9 @@ std::optional<Source> Feed::source_for(const Piece& piece, std::size_t attempt) 
 
 void Feed::ask(std::size_t index, std::optional<Error> last_failure) {
   const Piece& piece = pieces_[index];
-  for (std::size_t& attempt = attempts_.at(index); const auto source = source_for(piece, attempt);
-       ++attempt) {
-    last_failure = setup_.line.ask(*source, index);
-    if (!last_failure) return;
-  }
-  const Error cause = last_failure.value_or(Error(Code::not_found, "nobody holds it"));
-  fail(cause.code(), "cannot get {}: {}",
-       quote(setup_.catalog.manifest().entries()[piece.tensor].name), cause.what());
+  const auto source = [&](std::size_t attempt) { return source_for(piece, attempt); };
+  setup_.line.ask({index, setup_.catalog.manifest().entries()[piece.tensor].name, source, {}},
+                  attempts_.at(index), std::move(last_failure));
 }
 
 void Feed::accept(transport::Puller::Answer answer) {

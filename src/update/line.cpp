@@ -2,12 +2,18 @@
 
 namespace rollcast {
 
-std::optional<Error> Line::ask(const Source& source, std::size_t tag, transport::Body details) {
-  if (const auto lost = lost_.find(source.contact); lost != lost_.end()) return lost->second;
-  const transport::Contact& contact = *source.contact;
-  puller_->ask(is_ucx_ ? contact.ucx : contact.zmq, contact.secret, source.key, tag,
-               std::move(details));
-  return std::nullopt;
+void Line::ask(const Request& request, std::size_t& attempt, std::optional<Error> last_failure) {
+  for (; const auto source = request.source_for(attempt); ++attempt) {
+    const transport::Contact& contact = *source->contact;
+    const auto lost = lost_.find(&contact);
+    if (lost == lost_.end()) {
+      return puller_->ask(is_ucx_ ? contact.ucx : contact.zmq, contact.secret, source->key,
+                          request.tag, request.details);
+    }
+    last_failure = lost->second;
+  }
+  const Error cause = last_failure.value_or(Error(Code::not_found, "nobody holds it"));
+  fail(cause.code(), "cannot get {}: {}", quote(request.tensor), cause.what());
 }
 
 Error Line::blame(const Source& source, const Error& error, bool is_lost) {

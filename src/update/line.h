@@ -5,6 +5,7 @@
 #include <optional>
 #include <string_view>
 
+#include "base/function_ref.h"
 #include "transport/pieces/puller.h"
 
 namespace rollcast {
@@ -24,8 +25,17 @@ class Line {
   transport::Puller& puller() const { return *puller_; }
   std::string_view transport() const { return is_ucx_ ? "ucx" : "zmq"; }
 
-  // Says instead why the source was lost, if it was.
-  std::optional<Error> ask(const Source& source, std::size_t tag, transport::Body details = {});
+  // What is asked for. Its `tag` comes back with the answer.
+  struct Request {
+    std::size_t tag;
+    std::string_view tensor;  // For an error.
+    FunctionRef<std::optional<Source>(std::size_t attempt)> source_for;
+    transport::Body details;
+  };
+
+  // Asks the first source that is not lost, and advances `attempt` to it. If there is none, it
+  // throws why the last one failed.
+  void ask(const Request& request, std::size_t& attempt, std::optional<Error> last_failure);
 
   // Names the source in the error that an answer had.
   Error blame(const Source& source, const Error& error, bool is_lost);

@@ -8,6 +8,8 @@
 #include "base/random.h"
 #include "update/delivery/delivery.h"
 #include "update/errand.h"
+#include "update/failure.h"
+#include "update/report.h"
 #include "update/staging/staging.h"
 
 namespace rollcast {
@@ -17,9 +19,6 @@ using Clock = std::chrono::steady_clock;
 
 // For the workers of ranks that were not chosen. Nothing listens there.
 constexpr std::string_view kNoAddress = "ipc://@rollcast-not-chosen";
-
-constexpr std::string_view kMixed = "the model may be mixed until an update succeeds";
-constexpr std::string_view kCommitted = "the worker has the new weights";
 
 class Sender : Sending {
  public:
@@ -46,11 +45,10 @@ class Sender : Sending {
       if (delivery_) delivery_->let_go();
       links_.abort(error);
       round.abandon({error.code(), fmt::format("{}: {}", step_, error.what())});
-      throw UpdateError(
-          error.code(),
-          fmt::format("the update{} stopped {}: {}; {}", keys_.size() == 1 ? " of " + keys_[0] : "",
-                      step_, error.what(), outcome()),
-          touched());
+      const std::string cause =
+          fmt::format("the update{} stopped {}: {}", keys_.size() == 1 ? " of " + keys_[0] : "",
+                      step_, error.what());
+      throw StoppedUpdate(error.code(), cause, outcome(), touched());
     }
   }
 
@@ -179,23 +177,8 @@ class Sender : Sending {
     if (group_.ranks == 1) return;
     step_ = "while the other ranks were committing";
     WireWriter out;
-    for (const std::uint64_t n :
-         {report_.tensors, report_.bytes, report_.network_bytes, report_.saved_bytes}) {
-      out.put(n);
-    }
-    out.put(std::chrono::duration_cast<std::chrono::nanoseconds>(report_.paused).count());
-    out.put_text(report_.transport);
-    report_.network_bytes = report_.saved_bytes = 0;
-    for (const Bytes& said : round.exchange(out.take(), check_)) {
-      WireReader in(said);
-      report_.tensors = std::max<std::size_t>(report_.tensors, in.get<std::uint64_t>());
-      report_.bytes = std::max<std::size_t>(report_.bytes, in.get<std::uint64_t>());
-      report_.network_bytes += in.get<std::uint64_t>();
-      report_.saved_bytes += in.get<std::uint64_t>();
-      report_.paused = std::max<transport::Seconds>(
-          report_.paused, std::chrono::nanoseconds(in.get<std::int64_t>()));
-      report_.transport = std::max(report_.transport, in.get_text(limits::kNameBytes));
-    }
+    put_report(out, report_);
+    merge_reports(report_, round.exchange(out.take(), check_));
   }
 
   void await_others(std::string_view doing) {
@@ -228,9 +211,9 @@ class Sender : Sending {
 
   bool touched() const { return links_.touched() || others_touched_; }
 
-  std::string_view outcome() const {
-    if (committed_) return kCommitted;
-    return touched() ? kMixed : "the model is untouched";
+  std::string outcome() const {
+    if (committed_) return "the worker has the new weights";
+    return touched() ? "the model may be mixed until an update succeeds" : "the model is untouched";
   }
 
   std::vector<std::string> keys_;
@@ -268,15 +251,6 @@ void check_options(const UpdateOptions& options) {
     fail(Code::limit_exceeded, "a rank can serve {} workers, not {}", limits::kWorkersPerRank,
          options.device_keys->size());
   }
-}
-
-std::optional<std::string> cause_of_mixing(const UpdateError& error) {
-  const std::string_view text = error.what();
-  for (const std::string_view outcome : {kMixed, kCommitted}) {
-    const std::size_t at = text.rfind(fmt::format("; {}", outcome));
-    if (error.touched() && at != std::string_view::npos) return std::string(text.substr(0, at));
-  }
-  return std::nullopt;
 }
 
 UpdateReport send_update(Sending sending) { return Sender(std::move(sending)).run(); }

@@ -11,9 +11,6 @@ namespace rollcast {
 // Throws for options that no update could run with.
 void check_options(const UpdateOptions& options);
 
-// Of an update that stopped once it had begun to write: why, without what became of the model.
-std::optional<std::string> cause_of_mixing(const UpdateError& error);
-
 struct Sending {
   Station& station;
   Garage& garage;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/environment.h"
 #include "update/errand.h"
 
 namespace rollcast {
@@ -50,6 +51,11 @@ void Garage::clear() {
   hopeless_.clear();
   lock.unlock();
   for (Circle& circle : circles) discard(std::move(circle.communicator));
+}
+
+void pin_if_possible(SharedMemory& memory, Device& device) {
+  if (memory.is_pinned() || !is_switched_on("ROLLCAST_PIN", true)) return;
+  failure_of([&] { memory.hold(device.pin(memory.bytes(), true)); });
 }
 
 void discard(std::shared_ptr<void> doomed) noexcept {

@@ -53,6 +53,9 @@ class Garage {
   std::set<std::vector<int>> hopeless_;
 };
 
+// For memory that a device will copy from. Where it cannot be pinned, the copies are only slower.
+void pin_if_possible(SharedMemory& memory, Device& device);
+
 // Destroys what holds a communicator on another thread, which is left behind if the library hangs.
 void discard(std::shared_ptr<void> doomed) noexcept;
 

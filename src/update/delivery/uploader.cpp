@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/environment.h"
-
 namespace rollcast {
 namespace {
 
@@ -43,12 +41,7 @@ void Uploader::stage(const DeliverySetup& setup, const Supply::Memory& memory) {
   if (const auto* store = std::get_if<std::shared_ptr<const Store>>(&memory)) {
     sources_.push_back({*store});
   } else if (const auto* slot = std::get_if<Supply::Slot>(&memory)) {
-    try {
-      if (!slot->memory->is_pinned() && is_switched_on("ROLLCAST_PIN", true)) {
-        slot->memory->hold(orders_.devices[0]->pin(slot->memory->bytes(), true));
-      }
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is only slower.
-    }
+    pin_if_possible(*slot->memory, *orders_.devices[0]);
     sources_.push_back({nullptr, slot->memory->bytes().data(), slot->memory});
   } else {
     const auto view = setup.garage.mapped_stores().map(std::get<MemoryHandle>(memory));

@@ -85,12 +85,8 @@ void Fetch::ask(std::size_t cut, std::optional<Error> last_failure) {
   Question& question = questions_.at(cut);
   const auto details = transport::Body::of(
       Excerpt{slice.dtype, own.from, question.base, own.digest == nullptr}.serialize());
-  for (; const auto source = source_for(cut, question.attempt); ++question.attempt) {
-    last_failure = setup_.line.ask(*source, cut, details);
-    if (!last_failure) return;
-  }
-  const Error cause = last_failure.value_or(Error(Code::not_found, "nobody holds it"));
-  fail(cause.code(), "cannot get {}: {}", quote(slice.name), cause.what());
+  const auto source = [&](std::size_t attempt) { return source_for(cut, attempt); };
+  setup_.line.ask({cut, slice.name, source, details}, question.attempt, std::move(last_failure));
 }
 
 Fetch::Answers Fetch::collect() {

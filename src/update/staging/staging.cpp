@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/environment.h"
 #include "base/parallel.h"
 #include "update/neighbours.h"
 #include "update/staging/claims.h"
@@ -86,7 +85,7 @@ class Staging : StagingSetup {
   }
 
   void fill() {
-    pin();
+    if (feeds_accelerators) pin_if_possible(*mirror_->memory(), garage.device());
     std::vector<std::pair<std::size_t, std::span<const std::byte>>> copies;
     std::vector<std::size_t> remote;
     for (std::size_t cut = 0; cut < cutting_.cuts.size(); ++cut) {
@@ -114,12 +113,6 @@ class Staging : StagingSetup {
       on_progress(copied + so_far.weight_bytes, total);
       check();
     });
-  }
-
-  void pin() {
-    SharedMemory& memory = *mirror_->memory();
-    if (!feeds_accelerators || memory.is_pinned() || !is_switched_on("ROLLCAST_PIN", true)) return;
-    failure_of([&] { memory.hold(garage.device().pin(memory.bytes(), true)); });  // Only slower.
   }
 
   // Nothing, if it is on another host.
