@@ -1,4 +1,4 @@
-// Every bound on a size or a wait. docs/architecture.md lists the ones that users can meet.
+// Every bound on a size or a wait. docs/limits.md lists the ones that users can meet.
 #pragma once
 
 #include <chrono>
@@ -29,6 +29,7 @@ inline constexpr std::size_t kErrorTextBytes = 16'384;
 
 inline constexpr int kRanks = 65'536;
 inline constexpr std::size_t kWorkersPerRank = 1024;
+inline constexpr std::size_t kTrainersPerDaemon = 64;
 inline constexpr std::size_t kDeviceSlots = 2;
 inline constexpr std::size_t kKeptCommunicators = 4;  // Each takes some of the device's memory.
 inline constexpr std::size_t kNpusPerHost = 256;
@@ -67,6 +68,9 @@ inline constexpr int kMissedBeats = 16;
 inline constexpr int kBeatsToReturn = 8;
 // For a collective library to connect its ranks, after which an update goes on without it.
 inline constexpr std::chrono::seconds kJoinTimeout{120};
+// For a fleet to be restored as one. The sound engines are paused all that time, so a frozen one
+// does not get the whole timeout.
+inline constexpr std::chrono::seconds kRestoreTogether{15};
 // For all the runs of npu-smi that identify one device. Each gets a third of it at most.
 inline constexpr std::chrono::seconds kNpuSmiTimeout{30};
 inline constexpr std::chrono::hours kLongestTimeout{24 * 365};

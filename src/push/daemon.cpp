@@ -7,8 +7,6 @@
 namespace rollcast {
 namespace {
 
-constexpr std::size_t kMostGuests = 64;
-
 // This host's rank in one Pusher's job. It stays for as long as the Pusher does, through failed
 // updates and other daemons' deaths, since what it has staged is the base of the next delta.
 struct Guest {
@@ -97,8 +95,8 @@ void Daemon::accept(const transport::Event& event) {
   const Invitation invitation = Invitation::parse(event.body.bytes);
   const std::pair seat(invitation.job_id, invitation.rank);
   if (guests_.contains(seat)) return;
-  if (guests_.size() >= kMostGuests) {
-    fail(Code::limit_exceeded, "it already serves {} trainers", kMostGuests);
+  if (guests_.size() >= limits::kTrainersPerDaemon) {
+    fail(Code::limit_exceeded, "it already serves {} trainers", limits::kTrainersPerDaemon);
   }
   Job job = network_;
   job.rank = invitation.rank;

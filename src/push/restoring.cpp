@@ -7,9 +7,6 @@
 namespace rollcast {
 namespace {
 
-// All that time the sound engines are paused, so a frozen one does not get the whole timeout.
-constexpr transport::Seconds kPatienceTogether{15};
-
 void deliver(Fleet& fleet, const Metas& metas, const UpdateOptions& options) {
   fleet.deliver(fleet.muster(waiting_as(options)), metas, options);
 }
@@ -46,7 +43,9 @@ std::optional<Error> restore(Fleet& fleet, const Metas& metas, const UpdateOptio
     // Together is best, since it takes one delta for all.
     const bool are_several = fleet.engines() > 1;
     UpdateOptions together = options;
-    if (are_several) together.timeout = std::min(options.timeout, kPatienceTogether);
+    if (are_several) {
+      together.timeout = std::min<transport::Seconds>(options.timeout, limits::kRestoreTogether);
+    }
     auto failure = failure_of([&] { deliver(fleet, metas, together); });
     if (!failure || failure->code() == Code::cancelled || !are_several) return failure;
     return restore_each(fleet, metas, options);
