@@ -70,6 +70,8 @@ void write_private_file(const std::filesystem::path& path, std::string_view cont
     good = written >= 0 || errno == EINTR;
     if (written > 0) content.remove_prefix(static_cast<std::size_t>(written));
   }
+  // Or a crash could leave the name on an empty file, and the old content gone.
+  good = good && (::fdatasync(file.get()) == 0 || errno == EINVAL);
   if (good && ::rename(draft.c_str(), path.c_str()) == 0) return;
   const int cause = errno;
   if (file) ::unlink(draft.c_str());
