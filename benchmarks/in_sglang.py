@@ -99,9 +99,13 @@ def compare_updates(engine: RealEngine, folder: Path, rounds: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    parser.add_argument(
+        "--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a folder or a hub id"
+    )
+    parser.add_argument("--rounds", type=int, default=7, help="to take the median of")
     options = parser.parse_args()
     folder = folder_of(options.model)
     print(f"SGLang {version('sglang')}, {options.model}\n")

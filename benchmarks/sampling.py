@@ -129,8 +129,16 @@ def sizes(measure: Measure) -> None:
 
 def main() -> None:
     tables = {f.__name__: f for f in (avx2, masks, three_calls, overhead, odd_rows, sizes)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=["main", *tables], default=["main", *tables])
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        choices=["main", *tables],
+        default=["main", *tables],
+        help="these tables",
+    )
     parser.add_argument("--rounds", type=int, default=5, help="the table of sizes takes one")
     parser.add_argument("--plot", type=Path, help="draws the main table into this file")
     flags = parser.parse_args()

@@ -142,10 +142,14 @@ def report(contenders: dict[str, Contender]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
     parser.add_argument("--peer", type=Path, required=True, help="from tools/llama_server.py")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument(
+        "--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a folder or a hub id"
+    )
+    parser.add_argument("--rounds", type=int, default=5, help="to take the median of")
     options = parser.parse_args()
     model = folder_of(options.model)
     text = Path(__file__).with_name("passage.txt").read_text()

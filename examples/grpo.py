@@ -80,15 +80,19 @@ def plot(rewards: list[float], path: str) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--url", default="http://127.0.0.1:30000")
-    parser.add_argument("--steps", type=int, default=30)
+    parser = argparse.ArgumentParser(
+        description=__doc__.splitlines()[0], formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    parser.add_argument(
+        "--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a folder or a hub id"
+    )
+    parser.add_argument("--url", default="http://127.0.0.1:30000", help="of the server")
+    parser.add_argument("--steps", type=int, default=30, help="of the optimizer")
     parser.add_argument("--prompts", type=int, default=8, help="in each step")
     parser.add_argument("--group", type=int, default=8, help="answers to each prompt")
-    parser.add_argument("--learning-rate", type=float, default=1e-5)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--plot", default="reward.png")
+    parser.add_argument("--learning-rate", type=float, default=1e-5, help="AdamW's")
+    parser.add_argument("--seed", type=int, default=0, help="of the prompts and the answers")
+    parser.add_argument("--plot", default="reward.png", help="where to draw the reward")
     options = parser.parse_args()
 
     # With dropout off, so that the trainer's policy is the server's.

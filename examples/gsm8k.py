@@ -58,14 +58,16 @@ def ask(question: str, seed: int, options: argparse.Namespace) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--url", default="http://127.0.0.1:30000")
+    parser = argparse.ArgumentParser(
+        description=__doc__.splitlines()[0], formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    parser.add_argument("data", type=Path, help="the problems, a JSON object a line")
+    parser.add_argument("--url", default="http://127.0.0.1:30000", help="of the server")
     parser.add_argument("--problems", type=int, help="only the first so many")
-    parser.add_argument("--max-tokens", type=int, default=256)
-    parser.add_argument("--temperature", type=float, default=0.7)
-    parser.add_argument("--top-p", type=float, default=0.9)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--max-tokens", type=int, default=256, help="in an answer")
+    parser.add_argument("--temperature", type=float, default=0.7, help="of sampling")
+    parser.add_argument("--top-p", type=float, default=0.9, help="of sampling")
+    parser.add_argument("--seed", type=int, default=0, help="of sampling")
     parser.add_argument("--answers", type=Path, help="where to write them, a JSON string a line")
     options = parser.parse_args()
     try:

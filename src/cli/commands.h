@@ -1,9 +1,9 @@
 // The subcommands. Each adds its flags to the program, and runs from their callback.
 #pragma once
 
-#include <CLI/CLI.hpp>
 #include <filesystem>
 
+#include "cli/help.h"
 #include "rollcast/device.h"
 #include "rollcast/job.h"
 

@@ -9,7 +9,7 @@
 namespace rollcast::cli {
 namespace {
 
-struct Flags {
+struct DeltaFlags {
   std::string before;
   std::string second;
   std::string output;
@@ -35,9 +35,9 @@ void print(const DeltaReport& report, bool as_json) {
       megabytes(report.whole_bytes));
 }
 
-void run(decltype(diff)* operation, const Flags& flags) {
+void run_operation(decltype(diff)* operation, const DeltaFlags& flags) {
   const Interrupt interrupt;
-  std::optional<ProgressBar> bar(std::in_place);
+  std::optional<ProgressBar> bar(std::in_place, operation == diff ? "comparing" : "patching");
   const DeltaReport report =
       operation(flags.before, flags.second, flags.output, [&](const Progress& progress) {
         if (interrupt.has_come()) fail(Code::cancelled, "interrupted");
@@ -49,13 +49,18 @@ void run(decltype(diff)* operation, const Flags& flags) {
 
 void add(CLI::App& command, decltype(diff)* operation, const std::string& second,
          const std::string& about_second, const std::string& about_output) {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<DeltaFlags>();
   command.add_option("OLD", flags->before, "A safetensors file or a folder")->required();
   command.add_option(second, flags->second, about_second)->required();
-  command.add_option("-o,--output", flags->output, about_output + "; it must not exist")
+  add_option(command, "-o,--output", "PATH", flags->output, about_output + "; it must not exist")
       ->required();
   command.add_flag("--json", flags->json, "Print the report as JSON");
-  command.callback([operation, flags] { run(operation, *flags); });
+  command.footer(R"(The inputs are never changed, and the output appears whole or not at all.
+
+Example:
+  rollcast diff out/step-99 out/step-100 -o 100.delta
+  rollcast patch out/step-99 100.delta -o step-100)");
+  command.callback([operation, flags] { run_operation(operation, *flags); });
 }
 
 }  // namespace

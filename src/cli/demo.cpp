@@ -12,7 +12,7 @@
 namespace rollcast::cli {
 namespace {
 
-struct Flags {
+struct DemoFlags {
   std::string model;
   std::string served_model_name;
   std::string prompt = "Reinforcement learning is";
@@ -44,7 +44,7 @@ Json show_sample(const HttpClient& server, const std::string& prompt) {
   return json.at("meta_info");
 }
 
-void run(const Flags& flags) {
+void run_demo(const DemoFlags& flags) {
   const std::string& name = flags.served_model_name.empty() ? flags.model : flags.served_model_name;
   say("1. rollcast serve --load-format dummy: {} starts with random weights, and writes:",
       quote(name));
@@ -72,18 +72,23 @@ void run(const Flags& flags) {
 }  // namespace
 
 void add_demo(CLI::App& program) {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<DemoFlags>();
   CLI::App& command = *program.add_subcommand(
       "demo", "Serve random weights, push the real ones, and see the text change.");
-  command.add_option("--model", flags->model,
-                     "A Hugging Face folder or hub id; by default SmolLM2-135M-Instruct");
-  command.add_option("--served-model-name", flags->served_model_name,
-                     "The model's name in the output; by default, --model");
-  command.add_option("--prompt", flags->prompt, "The text to continue");
+  add_option(command, "--model", "DIR|HUB_ID", flags->model,
+             "By default SmolLM2-135M-Instruct, a download of 270 MB");
+  add_option(command, "--served-model-name", "NAME", flags->served_model_name,
+             "The model's name in the output; by default, --model");
+  add_option(command, "--prompt", "TEXT", flags->prompt, "The text to continue");
+  command.footer(
+      R"(It runs `rollcast serve` and `rollcast update` on loopback, and so needs the extra `serve`.
+
+Example:
+  rollcast demo --model openai-community/gpt2 --prompt "Once upon a time")");
   command.callback([flags] {
     if (flags->model.empty())
       fail(Code::invalid_argument, "give --model; only the Python package downloads one");
-    run(*flags);
+    run_demo(*flags);
   });
 }
 

@@ -41,6 +41,12 @@ void add_devices(CLI::App& program) {
   CLI::App& command = *program.add_subcommand(
       "devices", "List the devices that this process sees, and why any kind is unavailable.");
   command.add_flag("--json", *json, "Print them as JSON");
+  command.footer(
+      R"(A line has a device's name, its key and its model. `rollcast update --worker-devices` takes the
+name or the key.
+
+Example:
+  rollcast devices --json)");
   command.callback([json] { (*json ? print_json : print_table)(survey_devices()); });
 }
 

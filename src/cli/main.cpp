@@ -12,7 +12,10 @@ int run(int argc, char** argv) {
   CLI::App program("Weight updates and token sampling for reinforcement learning on LLMs.",
                    "rollcast");
   program.set_version_flag("--version", "rollcast " ROLLCAST_VERSION);
-  program.option_defaults()->always_capture_default();
+  rollcast::cli::lay_out_help(program);
+  program.footer(R"(Start with `rollcast demo`. Each subcommand has a --help of its own.
+
+The exit status is 0 for success, 1 for a failure, 2 for wrong usage, and 130 if interrupted.)");
   program.require_subcommand(0, 1);
   rollcast::cli::add_demo(program);
   rollcast::cli::add_devices(program);

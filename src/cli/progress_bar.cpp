@@ -7,12 +7,13 @@
 
 namespace rollcast::cli {
 
-ProgressBar::ProgressBar() : on_terminal_(::isatty(STDERR_FILENO) != 0) {}
+ProgressBar::ProgressBar(std::string_view reading)
+    : reading_(reading), on_terminal_(::isatty(STDERR_FILENO) != 0) {}
 
 void ProgressBar::show(const Progress& progress) {
   constexpr std::size_t kWidth = 30;
   if (progress.bytes_total == 0) return;
-  std::string_view label = progress.phase == Phase::read ? "reading" : "loading";
+  std::string_view label = progress.phase == Phase::read ? reading_ : "loading";
   if (progress.phase == Phase::fetch || progress.phase == Phase::stage) label = "staging";
   if (label != label_) end_line();
   label_ = label;

@@ -10,7 +10,7 @@ namespace rollcast::cli {
 
 class ProgressBar {
  public:
-  ProgressBar();
+  explicit ProgressBar(std::string_view reading = "reading");  // What to call Phase::read.
   ProgressBar(const ProgressBar&) = delete;
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar() { end_line(); }
@@ -20,6 +20,7 @@ class ProgressBar {
  private:
   void end_line() noexcept;
 
+  std::string_view reading_;
   bool on_terminal_;
   std::string_view label_;
   std::string line_;

@@ -9,7 +9,7 @@
 namespace rollcast::cli {
 namespace {
 
-struct Flags {
+struct DaemonFlags {
   std::string uds;
   std::string listen;
   std::string device = "auto";
@@ -20,7 +20,7 @@ void announce(const std::string& address) {
   std::fflush(stdout);
 }
 
-void serve_routes(const Flags& flags) {
+void serve_routes(const DaemonFlags& flags) {
   const SocketFile file(flags.uds);
   const Interrupt interrupt;
   const Job job = Job::from_environment();
@@ -30,7 +30,7 @@ void serve_routes(const Flags& flags) {
   interrupt.wait();
 }
 
-void serve_pushers(const Flags& flags) {
+void serve_pushers(const DaemonFlags& flags) {
   const Interrupt interrupt;
   const auto log = [](const std::string& line) {
     std::fputs((printable(line, limits::kErrorTextBytes) + "\n").c_str(), stderr);
@@ -46,22 +46,32 @@ void serve_pushers(const Flags& flags) {
 }  // namespace
 
 void add_ps(CLI::App& program) {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<DaemonFlags>();
   CLI::App& command = *program.add_subcommand("ps", "Run a parameter server as a daemon.");
-  CLI::Option_group& mode = *command.add_option_group("Mode");
-  const CLI::Option* uds = mode.add_option(
-      "--uds", flags->uds, "Be one rank, with checkpoint-engine's HTTP routes on this Unix socket");
-  mode.add_option(
-          "--listen", flags->listen,
-          fmt::format("Take pushes from other hosts for this host's engines, at [HOST][:PORT]; "
-                      "by default 0.0.0.0:{}. Needs ROLLCAST_TOKEN",
-                      kDaemonPort))
-      ->expected(0, 1);
-  mode.require_option(1);
-  command.add_option("--device", flags->device,
-                     "The kind of device that the engines run on: auto, cpu, cuda, xpu or npu");
-  command.callback(
-      [flags, uds] { uds->count() > 0 ? serve_routes(*flags) : serve_pushers(*flags); });
+  CLI::Option* listen =
+      add_option(command, "--listen", "[HOST][:PORT]", flags->listen,
+                 fmt::format("Take pushes from other hosts for this host's engines; by default at "
+                             "0.0.0.0:{}. It needs ROLLCAST_TOKEN",
+                             kDaemonPort))
+          ->expected(0, 1);
+  const CLI::Option* uds =
+      add_option(command, "--uds", "PATH", flags->uds,
+                 "Instead, be one rank with checkpoint-engine's HTTP routes on this Unix socket")
+          ->excludes(listen);
+  add_option(command, "--device", "KIND", flags->device,
+             "What the engines run on: auto, cpu, cuda, xpu or npu");
+  command.footer(fmt::format(R"(It prints "Ready at ADDRESS", and runs until SIGINT or SIGTERM.
+
+Variables:
+{}
+
+Example:
+  ROLLCAST_TOKEN=$(cat secret) rollcast ps --listen)",
+                             kNetworkVariables));
+  command.callback([flags, listen, uds] {
+    if (listen->count() + uds->count() == 0) throw CLI::RequiredError("--listen or --uds");
+    uds->count() > 0 ? serve_routes(*flags) : serve_pushers(*flags);
+  });
 }
 
 }  // namespace rollcast::cli

@@ -5,6 +5,7 @@
 
 #include "base/environment.h"
 #include "base/fail.h"
+#include "base/file.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "serve/options.h"
@@ -22,11 +23,13 @@ void refuse_empty(const char* variable_name, const std::string& key) {
     fail(Code::invalid_argument, "{} is empty; give it a key, or unset it", variable_name);
 }
 
-void run(serve::Options options) {
+void run_server(serve::Options options) {
   refuse_empty(kApiKey, options.api_key);
   refuse_empty(kAdminKey, options.admin_api_key);
   const auto package = this_program().parent_path().parent_path();
-  options.jinja = {variable("ROLLCAST_PYTHON").value_or("python3"), package / "_jinja.py"};
+  auto renderer = package / "_jinja.py";
+  if (!is_present(renderer)) renderer = package / "share/rollcast/_jinja.py";  // CMake's place.
+  options.jinja = {variable("ROLLCAST_PYTHON").value_or("python3"), renderer};
   // A wheel's module is linked to no libllama: the Python entry point finds one and names it here.
   const char* libllama = std::getenv("ROLLCAST_LIBLLAMA");
   if (libllama != nullptr && ::dlopen(libllama, RTLD_NOW | RTLD_GLOBAL) == nullptr) {
@@ -43,73 +46,95 @@ void run(serve::Options options) {
 }
 // NOLINTEND(concurrency-mt-unsafe)
 
+void add_model_flags(CLI::App& command, serve::Options& options) {
+  command.option_defaults()->group("THE MODEL");
+  add_option(command, "--model,--model-path", "DIR|HUB_ID", options.model,
+             "A Llama, Qwen2, Qwen3 or GPT-2, in Hugging Face's layout")
+      ->required();
+  add_option(command, "--served-model-name", "NAME", options.served_model_name,
+             "The model's name in replies; by default, --model");
+  add_option(command, "--device", "KIND[:INDEX]", options.device,
+             "Where libllama runs the model: cpu, cuda, xpu or npu");
+  add_option(command, "--dtype", "TYPE", options.dtype,
+             "auto (the config's), float32, float16 or bfloat16");
+  add_option(command, "--load-format", "FORMAT", options.load_format,
+             "auto or safetensors; dummy starts from random weights")
+      ->check(CLI::IsMember({"auto", "safetensors", "dummy"}).description(""));
+  add_option(command, "--weight-version", "NAME", options.weight_version,
+             "The name of the first weights");
+  command.add_flag("--wait-for-initial-weights,--checkpoint-engine-wait-weights-before-ready",
+                   options.wait_for_weights,
+                   "Read no checkpoint, and serve nothing until an update brings every tensor");
+  add_option(command, "--update-timeout", "SECONDS", options.update_timeout_s,
+             "How long to wait for a silent parameter server");
+}
+
+void add_generation_flags(CLI::App& command, serve::Options& options) {
+  command.option_defaults()->group("GENERATION");
+  const auto add_count = [&](const char* name, auto& count, int least, int most,
+                             const std::string& description) {
+    add_option(command, name, "N", count, description)->check(between(least, most));
+  };
+  add_count(
+      "--context-length", options.context_length, 0, 1 << 24,
+      "The most tokens in a prompt and its answer; 0 is the model's, up to --max-total-tokens");
+  add_count("--max-total-tokens", options.max_total_tokens, 0, 1 << 24,
+            fmt::format("The tokens that the cache holds for all requests; 0 is {}, or "
+                        "--context-length if that is more",
+                        serve::kDefaultTokens));
+  add_count("--max-running-requests", options.max_running_requests, 1, 128,
+            "The most samples in one batch");
+  add_count("--max-queued-requests", options.max_queued_requests, 0, 16384,
+            "The most samples that wait for the batch; more get status 429");
+  add_count("--chunked-prefill-size", options.chunked_prefill_size, 1, 8192,
+            "The most tokens in one step; never fewer than --max-running-requests");
+  add_count("--sampling-mask-max-tokens", options.sampling_mask_max_tokens, 1, 1 << 21,
+            "The largest sampling mask; a larger one fails its request");
+  add_option(command, "--sampling-backend", "NAME", options.sampling_backend,
+             "auto, cpu or reference");
+  command.add_flag("--enable-deterministic-inference", options.deterministic,
+                   "Give a seeded request the same tokens and logprobs under any load");
+}
+
+void add_access_flags(CLI::App& command, serve::Options& options) {
+  command.option_defaults()->group("ACCESS");
+  add_option(command, "--host", "ADDRESS", options.host, "The address to listen on");
+  add_option(command, "--port", "N", options.port, "The port to listen on; 0 picks a free one")
+      ->check(between(0, 65535));
+  const CLI::Validator not_empty(
+      [](const std::string& key) { return key.empty() ? "the key is empty" : ""; }, "");
+  add_option(command, "--api-key", "KEY", options.api_key,
+             "The bearer token that requests must carry")
+      ->envname(kApiKey)
+      ->check(not_empty);
+  add_option(
+      command, "--admin-api-key", "KEY", options.admin_api_key,
+      "The bearer token that the control routes need; without one, they answer only this host")
+      ->envname(kAdminKey)
+      ->check(not_empty);
+}
+
 }  // namespace
 
 void add_serve(CLI::App& program) {
   const auto options = std::make_shared<serve::Options>();
   CLI::App& command = *program.add_subcommand(
       "serve", "Serve a model whose weights can be replaced while it runs.");
-  command.add_option("--model,--model-path", options->model, "A Hugging Face folder or hub id")
-      ->required();
-  command.add_option("--served-model-name", options->served_model_name,
-                     "The model's name in replies; by default, --model");
-  command.add_option("--host", options->host, "The address to listen on");
-  command.add_option("--port", options->port, "The port to listen on; 0 picks a free one")
-      ->check(CLI::Range(0, 65535));
-  command.add_option(
-      "--device", options->device,
-      "Where libllama runs the model: cpu, cuda, xpu or npu, with an optional :INDEX");
-  command.add_option("--dtype", options->dtype,
-                     "auto (the config's), float32, float16 or bfloat16");
-  command.add_option("--sampling-backend", options->sampling_backend, "auto, cpu or reference");
-  command.add_option("--load-format", options->load_format, "dummy starts from random weights")
-      ->check(CLI::IsMember({"auto", "safetensors", "dummy"}));
-  command.add_option("--weight-version", options->weight_version, "The name of the first weights");
-  command
-      .add_option(
-          "--context-length", options->context_length,
-          "The most tokens in a prompt and its answer; 0 is the model's, up to --max-total-tokens")
-      ->check(CLI::Range(0, 1 << 24));
-  command
-      .add_option("--max-total-tokens", options->max_total_tokens,
-                  fmt::format("The tokens that the cache holds for all requests; 0 is {}, or "
-                              "--context-length if that is more",
-                              serve::kDefaultTokens))
-      ->check(CLI::Range(0, 1 << 24));
-  command
-      .add_option("--max-running-requests", options->max_running_requests,
-                  "The most samples in one batch")
-      ->check(CLI::Range(1, 128));
-  command
-      .add_option("--max-queued-requests", options->max_queued_requests,
-                  "The most samples that wait for the batch; more get status 429")
-      ->check(CLI::Range(0, 16384));
-  command
-      .add_option("--chunked-prefill-size", options->chunked_prefill_size,
-                  "The most tokens in one step; never fewer than --max-running-requests")
-      ->check(CLI::Range(1, 8192));
-  command
-      .add_option("--sampling-mask-max-tokens", options->sampling_mask_max_tokens,
-                  "The largest sampling mask; a larger one fails its request")
-      ->check(CLI::Range(1, 1 << 21));
-  command.add_flag("--enable-deterministic-inference", options->deterministic,
-                   "Give a seeded request the same tokens and logprobs under any load");
-  command.add_flag("--checkpoint-engine-wait-weights-before-ready,--wait-for-initial-weights",
-                   options->wait_for_weights,
-                   "Read no checkpoint, and serve nothing until an update brings every tensor");
-  const CLI::Validator not_empty(
-      [](const std::string& key) { return key.empty() ? "the key is empty" : ""; }, "");
-  command.add_option("--api-key", options->api_key, "The bearer token that requests must carry")
-      ->envname(kApiKey)
-      ->check(not_empty);
-  command
-      .add_option("--admin-api-key", options->admin_api_key,
-                  "The bearer token that the control routes need")
-      ->envname(kAdminKey)
-      ->check(not_empty);
-  command.add_option("--update-timeout", options->update_timeout_s,
-                     "Seconds to wait for a silent parameter server");
-  command.callback([options] { run(*options); });
+  add_model_flags(command, *options);
+  add_generation_flags(command, *options);
+  add_access_flags(command, *options);
+  command.footer(
+      R"(It needs the extra `serve`. It prints "Ready at URL", and then answers SGLang's /generate and
+OpenAI's /v1/completions and /v1/chat/completions until SIGINT or SIGTERM.
+
+Variables:
+  ROLLCAST_LOG=debug  Shows libllama's log too
+  ROLLCAST_LIBLLAMA   The path of a libllama.so to use in place of llama-cpp-python's
+  ROLLCAST_PYTHON     The Python whose Jinja2 renders chat templates
+
+Example:
+  rollcast serve --model HuggingFaceTB/SmolLM2-135M-Instruct --port 30000)");
+  command.callback([options] { run_server(*options); });
 }
 
 }  // namespace rollcast::cli

@@ -11,7 +11,7 @@
 namespace rollcast::cli {
 namespace {
 
-using Seconds = std::chrono::duration<double>;
+using transport::Seconds;
 
 void print(const PushReport& report, bool as_json) {
   const auto bytes = static_cast<double>(report.bytes);
@@ -75,7 +75,7 @@ class Watcher {
 };
 
 PushReport push(const UpdateFlags& flags, const UpdateOptions& options) {
-  const Checkpoint checkpoint = open_checkpoint(flags);
+  const Checkpoint checkpoint = flags.open_checkpoint();
   std::vector<Endpoint> engines;
   for (const std::string& url : flags.endpoints) {
     engines.push_back(flags.endpoint(url));
@@ -91,7 +91,7 @@ PushReport push(const UpdateFlags& flags, const UpdateOptions& options) {
                                     .on_progress = options.on_progress});
 }
 
-void run(const UpdateFlags& flags) {
+void run_update(const UpdateFlags& flags) {
   if (flags.checkpoint_path.empty() && !flags.joins()) {
     throw CLI::RequiredError("--checkpoint-path, --load-metas-file or --metas-url");
   }
@@ -118,82 +118,14 @@ void run(const UpdateFlags& flags) {
   }
 }
 
-void add_engine_flags(CLI::App& command, UpdateFlags& flags) {
-  command.add_option("--endpoint", flags.endpoints, "An engine's URL; repeat it for several");
-  command.add_option("--uds", flags.uds, "A Unix socket to reach the endpoint through");
-  command.add_option("--admin-api-key", flags.api_key, "For the engine's control routes")
-      ->envname("SGLANG_ADMIN_API_KEY");
-  command.add_option("--daemon", flags.daemons,
-                     "HOST[:PORT] of `rollcast ps --listen` on each of the engine's hosts; by "
-                     "default the endpoint's host, unless that is this one");
-  command
-      .add_option("--inference-parallel-size", flags.parallel_size,
-                  "Workers in each engine; by default the engine is asked, or under a launcher 8")
-      ->check(CLI::Range(1, limits::kRanks));
-  command.add_option("--device", flags.device,
-                     "The kind of device that the engine runs on: auto, cpu, cuda, xpu or npu");
-  command
-      .add_option("--worker-devices", flags.worker_devices,
-                  "Without a launcher, each worker's device, as cuda:4,cuda:5 or by key; by "
-                  "default the first ones")
-      ->delimiter(',');
-  command
-      .add_option("--wait-for-engine", flags.wait_for_engine_s,
-                  "Seconds to wait for the engine to start; by default 0, or under a launcher the "
-                  "timeout")
-      ->check(CLI::NonNegativeNumber);
-}
-
-void add_joining_flags(CLI::App& command, UpdateFlags& flags) {
-  CLI::Option* save =
-      command.add_option("--save-metas-file", flags.save_metas_file,
-                         "Write what a new instance needs to pull from these ranks");
-  command
-      .add_option("--sleep-time", flags.sleep_s,
-                  "Seconds to go on serving new instances afterwards")
-      ->check(CLI::NonNegativeNumber);
-  command
-      .add_option("--load-metas-file", flags.load_metas_files,
-                  "Pull from the ranks that saved this; repeat it for spare sources")
-      ->excludes(save);
-  command.add_option("--metas-url", flags.metas_urls, "The same, with the metas at a URL")
-      ->excludes(save);
-}
-
 }  // namespace
-
-Checkpoint open_checkpoint(const UpdateFlags& flags) {
-  Checkpoint checkpoint = Checkpoint::open(flags.checkpoint_path);
-  if (!checkpoint.warning().empty()) warn(checkpoint.warning());
-  for (const std::string& delta : flags.deltas) checkpoint = checkpoint.patched(delta);
-  return checkpoint;
-}
 
 void add_update(CLI::App& program) {
   const auto flags = std::make_shared<UpdateFlags>();
   CLI::App& command = *program.add_subcommand(
       "update", "Replace the weights of running engines. It also runs as a rank under torchrun.");
-  CLI::Option* path = command.add_option("--checkpoint-path", flags->checkpoint_path,
-                                         "A safetensors file, a folder or a hub id");
-  command
-      .add_option("--delta", flags->deltas,
-                  "A delta to apply to it on the way; give several in their order")
-      ->needs(path);
-  command.add_option("--checkpoint-name", flags->checkpoint_name, "What the ranks call it");
-  command.add_option("--weight-version", flags->weight_version,
-                     "The name of the new weights; by default one is made");
-  command
-      .add_option("--update-method", flags->method,
-                  "Under a launcher: update every instance, only the first (p2p), or both in turn")
-      ->check(CLI::IsMember({"broadcast", "p2p", "all"}));
-  command.add_flag("--partial", flags->partial,
-                   "Let tensors that the checkpoint lacks keep their values");
-  command.add_option("--timeout", flags->timeout_s,
-                     "Seconds to wait for each step of a silent peer");
-  command.add_flag("--json", flags->json, "Print the report as JSON");
-  add_engine_flags(command, *flags);
-  add_joining_flags(command, *flags);
-  command.callback([flags] { run(*flags); });
+  flags->add_to(command);
+  command.callback([flags] { run_update(*flags); });
 }
 
 }  // namespace rollcast::cli

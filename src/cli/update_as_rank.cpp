@@ -63,7 +63,7 @@ class Rank {
         return;
       }
       server_.register_checkpoint(flags_.checkpoint_name,
-                                  open_checkpoint(flags_).share(job_.rank, job_.world_size),
+                                  flags_.open_checkpoint().share(job_.rank, job_.world_size),
                                   {.on_progress = options_.on_progress});
     });
     const Seconds reading = std::chrono::steady_clock::now() - start;

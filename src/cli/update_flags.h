@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/function_ref.h"
+#include "cli/help.h"
 #include "rollcast/pusher.h"
 
 namespace rollcast::cli {
@@ -32,14 +33,16 @@ struct UpdateFlags {
   bool partial = false;
   bool json = false;
 
+  void add_to(CLI::App& command);
+
+  // With its deltas. It passes on the checkpoint's warning.
+  Checkpoint open_checkpoint() const;
+
   bool joins() const { return !load_metas_files.empty() || !metas_urls.empty(); }
   Endpoint endpoint(const std::string& url) const {
     return {url, uds, api_key, daemons, parallel_size, worker_devices};
   }
 };
-
-// Opens it with its deltas, and passes on its warning.
-Checkpoint open_checkpoint(const UpdateFlags& flags);
 
 // As one rank of `job`, beside its engine. `afterwards` runs while the rank still serves its share.
 void update_as_rank(const UpdateFlags& flags, const Job& job, UpdateOptions options,
