@@ -1,6 +1,8 @@
 cmake_minimum_required(VERSION 3.25)
 project(rollcast VERSION 0.1.0 LANGUAGES CXX)
 
+option(ROLLCAST_SYSTEM_LIBRARIES "Use the libraries that CMake finds; fetch and bundle none" OFF)
+option(ROLLCAST_UNITY_BUILD "Compile each folder as one unit: a faster first build" ON)
 option(ROLLCAST_PYTHON "Build the Python extension" OFF)
 option(ROLLCAST_TESTS "Build the tests and the benchmarks" OFF)
 option(ROLLCAST_FUZZ "Build only the fuzzers, with Clang" OFF)
@@ -17,9 +19,14 @@ endif()
 # The build tree mirrors the installed package, so that the same relative paths work in both.
 set(ROLLCAST_PACKAGE_DIR ${PROJECT_BINARY_DIR}/python/rollcast)
 set(CMAKE_INSTALL_RPATH "$ORIGIN/../lib")
-set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+if(ROLLCAST_SYSTEM_LIBRARIES)
+  set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+else()
+  list(APPEND CMAKE_INSTALL_RPATH "$ORIGIN/../lib/rollcast")
+endif()
 
 include(cmake/dependencies.cmake)
+include(cmake/unity.cmake)
 
 # What every target of ours compiles with.
 add_library(rollcast_internal INTERFACE)
@@ -36,6 +43,7 @@ if(ROLLCAST_FUZZ)
   return()
 endif()
 add_subdirectory(src)
+include(cmake/install.cmake)
 if(ROLLCAST_PYTHON)
   add_subdirectory(python)
 endif()

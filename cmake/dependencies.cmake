@@ -1,4 +1,16 @@
-# dependencies.ini pins these. `./dev` and `pip install` fetch them; any others that CMake finds do too.
+# dependencies.ini pins these. Few systems have them all so new, so by default they are fetched.
+if(NOT ROLLCAST_SYSTEM_LIBRARIES)
+  find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
+  execute_process(COMMAND ${Python3_EXECUTABLE} -B -m tools.conda_prefix native
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} RESULT_VARIABLE failed
+    OUTPUT_VARIABLE fetched OUTPUT_STRIP_TRAILING_WHITESPACE)
+  if(failed)
+    message(FATAL_ERROR "The libraries in dependencies.ini could not be fetched from conda-forge. "
+      "To use your own, pass -DROLLCAST_SYSTEM_LIBRARIES=ON.")
+  endif()
+  list(PREPEND CMAKE_PREFIX_PATH ${fetched})
+endif()
+
 find_package(Threads REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)

@@ -1,12 +1,14 @@
 file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN rollcast ${binding_sources})
 target_link_libraries(_core PRIVATE rollcast rollcast_internal)
+rollcast_unite_by_folder(_core)
 target_compile_definitions(_core PRIVATE ROLLCAST_LLAMA_CPP_PYTHON="${ROLLCAST_LLAMA_CPP_PYTHON}")
 set_target_properties(_core PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${ROLLCAST_PACKAGE_DIR} INSTALL_RPATH "$ORIGIN/lib")
-install(TARGETS _core LIBRARY DESTINATION .)
 
-if(NOT SKBUILD)
+if(SKBUILD)
+  install(TARGETS _core LIBRARY DESTINATION .)
+else()
   # Links to the sources and an entry point make the build tree a working installation.
   file(MAKE_DIRECTORY ${ROLLCAST_PACKAGE_DIR})
   file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/rollcast rollcast/*)

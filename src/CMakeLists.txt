@@ -8,10 +8,18 @@ add_library(rollcast SHARED ${library_sources})
 add_library(rollcast::rollcast ALIAS rollcast)
 target_compile_features(rollcast PUBLIC cxx_std_20)
 target_compile_options(rollcast PRIVATE -fno-semantic-interposition)
-target_include_directories(rollcast PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(rollcast PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(rollcast PRIVATE
   rollcast_internal hwy::hwy hwy::hwy_contrib httplib sodium ucx utf8proc xxhash zmq ${CMAKE_DL_LIBS})
 target_link_options(rollcast PRIVATE ${exports})
+if(NOT SKBUILD)  # A wheel cannot hold links.
+  # Releases keep the source interface, not the binary one.
+  set_target_properties(rollcast PROPERTIES SOVERSION ${PROJECT_VERSION})
+endif()
+rollcast_unite_by_folder(rollcast)
+# Highway has these include themselves, once for each instruction set.
+set_source_files_properties(checkpoint/delta/scan.cpp sampling/cpu/kernels.cpp
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   set_source_files_properties(checkpoint/xxh3_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2)
   set_source_files_properties(checkpoint/digest.cpp PROPERTIES COMPILE_DEFINITIONS ROLLCAST_XXH3_AVX2)
@@ -28,9 +36,7 @@ file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(rollcast_cli ${cli_sources})
 set_target_properties(rollcast_cli PROPERTIES OUTPUT_NAME rollcast)
 target_link_libraries(rollcast_cli PRIVATE rollcast rollcast_internal CLI11::CLI11 ${CMAKE_DL_LIBS})
-
-install(TARGETS rollcast rollcast_cli LIBRARY DESTINATION lib RUNTIME DESTINATION bin)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ DESTINATION include)
+rollcast_unite_by_folder(rollcast_cli)
 
 if(TARGET llama)
   file(GLOB_RECURSE serve_sources CONFIGURE_DEPENDS serve/*.cpp)
@@ -38,5 +44,5 @@ if(TARGET llama)
   target_link_libraries(rollcast_serve PRIVATE
     rollcast rollcast_internal httplib llama spdlog::spdlog utf8proc xxhash)
   target_link_options(rollcast_serve PRIVATE ${exports})
-  install(TARGETS rollcast_serve LIBRARY DESTINATION lib)
+  rollcast_unite_by_folder(rollcast_serve)
 endif()

@@ -7,6 +7,7 @@ add_executable(rollcast_tests ${test_sources} ${PROJECT_SOURCE_DIR}/src/serve/en
 target_include_directories(rollcast_tests PRIVATE cpp)
 target_link_libraries(rollcast_tests PRIVATE rollcast rollcast_internal rollcast_simulator hwy::hwy GTest::gmock_main)
 add_dependencies(rollcast_tests doubles)
+rollcast_unite_by_folder(rollcast_tests)
 # One process for the whole suite: it has hundreds of cases that take microseconds.
 add_test(NAME rollcast_tests COMMAND rollcast_tests --gtest_brief=1)
 

@@ -85,3 +85,7 @@ def _python_with_rattler() -> str:
         subprocess.run([venv / "bin/pip", "install", "--quiet", requirement], check=True)
 
     return str(cached_folder("rattler", [requirement, sys.version], make) / "bin/python")
+
+
+if __name__ == "__main__":  # CMake asks for a section's prefix in this way.
+    print(conda_prefix(sys.argv[1], conda_specs(sys.argv[1])))

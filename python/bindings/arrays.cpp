@@ -11,7 +11,7 @@ using nb::dlpack::dtype_code;
 
 std::string describe(nb::handle value) { return printable(nb::repr(value).c_str(), 80); }
 
-DType dtype_of(nb::dlpack::dtype dtype, std::string_view name) {
+DType from_dlpack(nb::dlpack::dtype dtype, std::string_view name) {
   const auto code = static_cast<dtype_code>(dtype.code);
   if (code == dtype_code::Float && dtype.bits == 32) return DType::f32;
   if (code == dtype_code::Float && dtype.bits == 16) return DType::f16;
@@ -64,7 +64,7 @@ MatrixArgument::MatrixArgument(nb::handle source, bool is_bfloat16, std::string_
          name, array_.stride(axes - 1));
   }
   matrix_ = {.data = array_.data(),
-             .dtype = is_bfloat16 ? DType::bf16 : dtype_of(array_.dtype(), name),
+             .dtype = is_bfloat16 ? DType::bf16 : from_dlpack(array_.dtype(), name),
              .rows = axes == 2 ? static_cast<std::int64_t>(array_.shape(0)) : 1,
              .columns = columns,
              .row_stride = axes == 2 ? array_.stride(0) : columns,

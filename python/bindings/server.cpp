@@ -60,9 +60,9 @@ UpdateRequest request_through(const nb::callable& start) {
   };
 }
 
-nb::dict update(Server& self, const std::string& name, const nb::callable& start, double timeout,
-                const std::vector<int>& ranks, const std::string& version, bool partial,
-                std::optional<double> memory_fraction, bool stage_first) {
+nb::dict send_update(Server& self, const std::string& name, const nb::callable& start,
+                     double timeout, const std::vector<int>& ranks, const std::string& version,
+                     bool partial, std::optional<double> memory_fraction, bool stage_first) {
   Excursion excursion;
   const UpdateRequest request = request_through(start);
   return as_dict(excursion.run([&] {
@@ -154,7 +154,7 @@ void bind_server(nb::module_& module) {
           "load_metas",
           [](Server& self, const std::string& json) { self->load_metas(Metas::from_json(json)); },
           without_gil)
-      .def("update", update, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+      .def("update", send_update, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
            nb::arg().none(), nb::arg())
       .def("all_gather", all_gather);
   module.def("request_inference_to_update", request_inference);

@@ -190,8 +190,8 @@ class PythonLoader final : public WeightLoader {
   std::set<std::pair<std::string, DType>> plain_;
 };
 
-void update(Native<PythonWorker>& self, const std::variant<std::string, ZmqHandles>& source,
-            nb::handle loader, const Model& model, double timeout) {
+void take_update(Native<PythonWorker>& self, const std::variant<std::string, ZmqHandles>& source,
+                 nb::handle loader, const Model& model, double timeout) {
   Excursion excursion;
   PythonLoader adapter(excursion, loader, model, self->device_name);
   const WorkerOptions options{std::chrono::duration<double>(timeout), excursion.check(), true};
@@ -225,7 +225,7 @@ void bind_worker(nb::module_& module) {
            [](Native<PythonWorker>* self, const std::string& device) {
              new (self) Native<PythonWorker>(open_device(device));
            })
-      .def("update", update, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
+      .def("update", take_update, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
 }
 
 }  // namespace rollcast::python

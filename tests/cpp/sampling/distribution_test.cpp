@@ -24,7 +24,7 @@ double surprise(const Ids& cells, const std::vector<double>& probabilities) {
          std::sqrt(2 / (9 * freedom));
 }
 
-std::vector<double> softmax(const Floats& row, double temperature, float cutoff) {
+std::vector<double> expected_shares(const Floats& row, double temperature, float cutoff) {
   std::vector<double> p(row.size());
   std::ranges::transform(row, p.begin(),
                          [&](float x) { return x >= cutoff ? std::exp(x / temperature) : 0; });
@@ -49,8 +49,8 @@ TEST_P(EveryBackend, DrawsFollowTheKeptDistribution) {
        {SampleOptions{}, {.temperature = .7F, .top_p = .8F}, {.top_k = 40}, {.min_p = .5F}}) {
     const Ids tokens = draws(row, 15'000, options);
     const float cutoff = run(row, options).cutoffs[0];
-    EXPECT_LT(surprise(tokens, softmax(row, options.temperature[0], cutoff)), 4);
-    EXPECT_GT(surprise(tokens, softmax(row, options.temperature[0] / 20, cutoff)), 4);
+    EXPECT_LT(surprise(tokens, expected_shares(row, options.temperature[0], cutoff)), 4);
+    EXPECT_GT(surprise(tokens, expected_shares(row, options.temperature[0] / 20, cutoff)), 4);
   }
 }
 

@@ -9,8 +9,6 @@ namespace {
 
 using testing::ElementsAre;
 
-constexpr std::size_t kMiB = limits::kMiB;
-
 TEST(FitBuckets, LeavesASpareAndShrinksToTheLargestTensorOrLayerAndNoFurther) {
   EXPECT_EQ(fit_buckets({100, 40, 0}, 3, 1000), 100);
   EXPECT_EQ(fit_buckets({100, 40, 0}, 3, 200), 50);
@@ -61,7 +59,7 @@ class Schedules : public testing::Test {
     std::iota(tensors.begin(), tensors.end(), 0);
     std::vector<std::string> words;
     for (const Cargo& cargo :
-         schedule_broadcast(catalog, receivers, tensors, bucket_mib * kMiB).cargoes) {
+         schedule_broadcast(catalog, receivers, tensors, bucket_mib * limits::kMiB).cargoes) {
       std::string& word = words.emplace_back();
       for (const auto& [part, offset, root] : cargo.seats) {
         word += (word.empty() ? "" : " ") + catalog.manifest().entries()[part.tensor].name +
