@@ -1,0 +1,65 @@
+"""The wheel of `./dev wheel`, in a clean virtual environment outside the checkout."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from stranger import ROOT, mapped_libraries
+
+pytestmark = pytest.mark.timeout(2400)
+
+_RUN_TIMES = ("ld-linux", "libc.", "libdl", "libgcc_s", "libm.", "libpthread", "libresolv", "librt")
+
+
+def test_the_library_works_without_the_extra(user):
+    script = 'import numpy, rollcast; print(rollcast.sample(numpy.array([0, 99, 0], "f")).tokens)'
+    assert user.output_of("python", "-c", script) == "1\n"
+    assert user.output_of("rollcast", "devices").startswith("cpu")
+
+
+def test_it_needs_nothing_of_the_system_but_the_c_and_cpp_run_times(user):
+    binaries = [*user.package.rglob("*.so"), user.package / "bin/rollcast"]
+    needed = mapped_libraries(user.output_of("/usr/bin/ldd", *binaries).replace(":\n", "\n"))
+    outside = {path for path in needed if not path.is_relative_to(user.venv.resolve())}
+    assert any("libzmq" in path.name for path in needed - outside)
+    assert [path for path in outside if not path.name.startswith((*_RUN_TIMES, "libstdc++"))] == []
+    assert [path for path in outside if not str(path).startswith(("/lib", "/usr/lib"))] == []
+
+
+def test_the_engines_find_their_plug_ins(user):
+    script = """
+from importlib.metadata import entry_points
+for group in ("sglang.srt.plugins", "vllm.general_plugins"):
+    print(*(point.load().__module__ for point in entry_points(group=group)))
+"""
+    found = user.output_of("python", "-c", script)
+    assert found == "rollcast.engines.sglang\nrollcast.engines.vllm\n"
+
+
+@pytest.mark.parametrize("command", [["serve"], ["serve", "--model", "a/b"], ["demo"]])
+def test_without_the_extra_the_server_says_what_to_install(user, command):
+    result = user.run("rollcast", *command)
+    assert result.returncode == 1
+    assert 'pip install "rollcast[serve]"' in result.stderr
+
+
+def test_with_llama_cpp_python_the_demo_runs(user):
+    # The development environment's copy stands in for the extra, which test_from_git.py compiles.
+    llama_cpp_python = os.environ["CMAKE_PREFIX_PATH"].split(os.pathsep)[-1]
+    libraries = Path(sys.prefix, "lib")  # That copy needs its compiler's C++ run time.
+    said = user.output_of(
+        "rollcast", "demo", PYTHONPATH=llama_cpp_python, LD_LIBRARY_PATH=libraries
+    )
+    assert "weight version  trained" in said
+
+
+def test_the_second_distribution_provides_checkpoint_engines_name(user, tmp_path):
+    # Beside the development environment, which has the torch that it would otherwise download.
+    source = ROOT / "python/checkpoint-engine"
+    user.output_of("pip", "install", "--no-deps", f"--target={tmp_path}", source)
+    script = "from checkpoint_engine.ps import ParameterServer as P; print(P.__module__)"
+    path = f"{tmp_path}:{os.environ['PYTHONPATH']}"
+    found = user.output_of(sys.executable, "-c", script, PYTHONPATH=path)
+    assert found == "rollcast.parameter_server\n"
