@@ -1,19 +1,131 @@
-"""The manual's Python examples run."""
+"""The manual's examples run as they are written, its links hold, and `--help` is whole."""
 
+import json
 import re
-from pathlib import Path
+import shlex
+import shutil
+from contextlib import ExitStack
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
-EXAMPLES = [
-    pytest.param(code, id=page.name)
-    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-    for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
-]
+from hosts import Hosts, NoNamespacesError
+from manual import PAGES, ROOT, blocks_of
+from processes import succeeded
+from server import rollcast
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SUBCOMMANDS = ("demo", "devices", "diff", "patch", "ps", "serve", "update")
+# What installs, builds or starts an engine. The suites `install`, `sglang` and `vllm` do that.
+LEFT_TO_OTHER_SUITES = re.compile(r"\./dev |^pip |^cmake ", re.MULTILINE)
+STAYS = re.compile(r"rollcast (serve|ps) |--sleep-time")
 
 
-@pytest.mark.parametrize("code", EXAMPLES)
-def test_an_example_runs_and_its_assertions_hold(code):
-    assert "assert " in code
-    exec(code, {})
+def commands_in(script):
+    lines = script.replace("\\\n", " ").splitlines()
+    return [line for line in lines if shlex.split(line, comments=True)]
+
+
+def steps_of(page):
+    """The page's examples in their order, as command lines."""
+    for language, text in blocks_of(page):
+        if language == "python":
+            assert "assert " in text
+            launcher = re.match(r"# (torchrun .*) \S+\.py\n", text)
+            python = f"{launcher[1]} --no-python python" if launcher else "python"
+            yield f"{python} -c {shlex.quote(text)}"
+        elif language == "sh" and not LEFT_TO_OTHER_SUITES.search(text):
+            yield from commands_in(text)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if any(steps_of(p))], ids=lambda p: p.name)
+def test_a_pages_examples_run(page, tiny, processes, tmp_path, monkeypatch):
+    """With a tiny model in a folder of the hub id's name, on a host whose every port is free."""
+    monkeypatch.chdir(tmp_path)
+    for name, folder in [(MODEL, "a"), ("out/step-99", "a"), ("out/step-100", "b")]:
+        shutil.copytree(getattr(tiny, f"{folder}_folder"), name)
+    (tmp_path / "secret").write_text("a secret")
+    steps = list(steps_of(page))
+    with ExitStack() as stack:
+        on_host = []
+        if any(re.search(r"rollcast (serve|update)|:30000", step) for step in steps):
+            try:
+                on_host = stack.enter_context(Hosts(1)).on(0)
+            except NoNamespacesError as error:
+                pytest.skip(str(error))
+            if not any("rollcast serve" in step for step in steps):
+                steps.insert(0, f"rollcast serve --model {MODEL}")
+        for step in steps:
+            process = processes.start(*on_host, "bash", "-c", step.removesuffix(" &"), WORKERS=1)
+            if STAYS.search(step):
+                assert process.stdout.readline(), process.stderr.read()
+            else:
+                said = succeeded(process)
+                assert not step.startswith("curl") or "text" in json.loads(said)
+
+
+def test_examples_are_only_in_languages_that_some_test_runs():
+    for page in PAGES:
+        languages = {language for language, _ in blocks_of(page)}
+        built = {"cmake", "cpp"} if page.name == "cpp.md" else set()  # By the suite `install`.
+        assert languages <= {"json", "python", "sh", *built}, page.name
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name}: {path}"
+            assert not anchor or anchor in anchors_of(target), f"{page.name}: {path}#{anchor}"
+    assert [page for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+@pytest.fixture(scope="module")
+def helps():
+    return {name: rollcast(name, "--help").stdout for name in SUBCOMMANDS}
+
+
+def test_the_help_lists_every_subcommand_and_the_exit_statuses():
+    text = rollcast("--help").stdout
+    listed = re.findall(r"^  (\w+) ", text.partition("SUBCOMMANDS:")[2], re.MULTILINE)
+    assert tuple(listed) == SUBCOMMANDS
+    assert "2 for wrong usage" in text
+    assert rollcast("ps").returncode == 2
+
+
+@pytest.mark.parametrize("name", SUBCOMMANDS)
+def test_a_help_describes_every_flag_and_has_an_example(helps, name):
+    entries = re.findall(r"^ {2,6}-.*(?:\n {32}.*)*", helps[name], re.MULTILINE)
+    assert len(entries) > 1
+    assert [entry for entry in entries if not re.search(r"  [A-Za-z].* \w+", entry[8:])] == []
+    assert re.search(rf"Examples?:\n(.*\n)*.*rollcast {name}", helps[name])
+    assert max(map(len, helps[name].splitlines())) <= 100
+
+
+def test_every_flag_in_an_example_exists(helps):
+    scripts = [text for page in PAGES for language, text in blocks_of(page) if language == "sh"]
+    lines = [line for script in scripts for line in commands_in(script)]
+    lines += [line for text in helps.values() for line in text.partition("Example")[2].splitlines()]
+    used = {
+        (call[1], flag)
+        for line in lines
+        if (call := re.search(rf"rollcast ({'|'.join(SUBCOMMANDS)})\b(.*)", line))
+        for flag in re.findall(r"--[\w-]+", call[2])
+    }
+    assert len(used) > 10
+    options = {name: text.partition("Example")[0] for name, text in helps.items()}
+    assert [
+        (name, flag) for name, flag in used if not re.search(rf"{flag}[ ,\n]", options[name])
+    ] == []
+
+
+def test_every_variable_that_the_code_reads_is_in_the_manual():
+    sources = [*(ROOT / "src").rglob("*.cpp"), *(ROOT / "python/rollcast").rglob("*.py")]
+    read = {name for path in sources for name in re.findall(r'"(ROLLCAST_\w+)"', path.read_text())}
+    manual = "".join(page.read_text() for page in PAGES)
+    assert "ROLLCAST_TOKEN" in read
+    assert [name for name in read if name not in manual] == []
