@@ -15,7 +15,7 @@ from processes import job_variables, succeeded
 from remote_rank import RemoteRank
 
 PRELUDE = """if True:
-    import json, sys, torch, rollcast
+    import json, sys, time, torch, rollcast
     import torch.distributed as dist
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
@@ -27,6 +27,12 @@ PRELUDE = """if True:
             return call().weight_version
         except rollcast.Error as error:
             return str(error)
+"""
+# A thread of Gloo's takes the GIL to free the last collective's tensors, and torch aborts if the
+# interpreter has begun to exit by then.
+EPILOGUE = """
+    dist.destroy_process_group()
+    time.sleep(0.3)
 """
 FSDP = """
     import transformers
@@ -124,12 +130,7 @@ SHARDED_ENGINE = """
 
 def start_ranks(processes, count, script, *arguments):
     variables = {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": ":".join(sys.path), "OMP_NUM_THREADS": 1}
-    command = [
-        sys.executable,
-        "-c",
-        f"{PRELUDE}{script}    dist.destroy_process_group()",
-        *arguments,
-    ]
+    command = [sys.executable, "-c", PRELUDE + script + EPILOGUE, *arguments]
     return [processes.start(*command, **job, **variables) for job in job_variables(count)]
 
 
