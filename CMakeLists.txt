@@ -38,6 +38,8 @@ target_compile_options(rollcast_internal INTERFACE
   # Sampled bits are the same everywhere only if no compiler fuses or reorders arithmetic.
   -ffp-contract=off -fno-fast-math)
 
+set(ROLLCAST_EXPORTS -Wl,--version-script=${PROJECT_SOURCE_DIR}/src/exports.map)
+
 if(ROLLCAST_FUZZ)
   add_subdirectory(tests/fuzz)
   return()

@@ -24,6 +24,16 @@ if(bundle)
     LIBRARY DESTINATION lib/rollcast)
 endif()
 
+# So do their licences, which only a fetched prefix has.
+cmake_path(REPLACE_FILENAME zmq_INCLUDE_DIR licences OUTPUT_VARIABLE licences)
+if(EXISTS ${licences})
+  foreach(package cli11 cpp-httplib cppzmq fmt keyutils krb5 libhwy libsodium libutf8proc
+      nlohmann_json openssl spdlog xxhash zeromq)
+    install(DIRECTORY ${licences}/${package} DESTINATION share/rollcast/licences)
+  endforeach()
+endif()
+install(FILES LICENSE DESTINATION share/rollcast)
+
 # The public headers need only the standard library, so the package has no dependency to find.
 install(EXPORT rollcast NAMESPACE rollcast:: FILE rollcastConfig.cmake DESTINATION lib/cmake/rollcast)
 write_basic_package_version_file(rollcastConfigVersion.cmake COMPATIBILITY AnyNewerVersion)

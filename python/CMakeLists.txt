@@ -1,6 +1,7 @@
 file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN rollcast ${binding_sources})
 target_link_libraries(_core PRIVATE rollcast rollcast_internal)
+target_link_options(_core PRIVATE ${ROLLCAST_EXPORTS})
 rollcast_unite_by_folder(_core)
 target_compile_definitions(_core PRIVATE ROLLCAST_LLAMA_CPP_PYTHON="${ROLLCAST_LLAMA_CPP_PYTHON}")
 set_target_properties(_core PROPERTIES
@@ -8,6 +9,8 @@ set_target_properties(_core PROPERTIES
 
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION .)
+  file(GLOB licence ${nanobind_ROOT}/../../nanobind-*.dist-info/licenses/*)
+  install(FILES ${licence} DESTINATION share/rollcast/licences/nanobind)
 else()
   # Links to the sources and an entry point make the build tree a working installation.
   file(MAKE_DIRECTORY ${ROLLCAST_PACKAGE_DIR})

@@ -1,6 +1,5 @@
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${ROLLCAST_PACKAGE_DIR}/lib)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${ROLLCAST_PACKAGE_DIR}/bin)
-set(exports -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
   base/*.cpp device/*.cpp sampling/*.cpp checkpoint/*.cpp transport/*.cpp update/*.cpp push/*.cpp)
@@ -11,7 +10,7 @@ target_compile_options(rollcast PRIVATE -fno-semantic-interposition)
 target_include_directories(rollcast PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(rollcast PRIVATE
   rollcast_internal hwy::hwy hwy::hwy_contrib httplib sodium ucx utf8proc xxhash zmq ${CMAKE_DL_LIBS})
-target_link_options(rollcast PRIVATE ${exports})
+target_link_options(rollcast PRIVATE ${ROLLCAST_EXPORTS})
 if(NOT SKBUILD)  # A wheel cannot hold links.
   # Releases keep the source interface, not the binary one.
   set_target_properties(rollcast PROPERTIES SOVERSION ${PROJECT_VERSION})
@@ -42,7 +41,7 @@ if(TARGET llama)
   file(GLOB_RECURSE serve_sources CONFIGURE_DEPENDS serve/*.cpp)
   add_library(rollcast_serve MODULE ${serve_sources})
   target_link_libraries(rollcast_serve PRIVATE
-    rollcast rollcast_internal httplib llama spdlog::spdlog utf8proc xxhash)
-  target_link_options(rollcast_serve PRIVATE ${exports})
+    rollcast rollcast_internal httplib llama spdlog::spdlog_header_only utf8proc xxhash)
+  target_link_options(rollcast_serve PRIVATE ${ROLLCAST_EXPORTS})
   rollcast_unite_by_folder(rollcast_serve)
 endif()

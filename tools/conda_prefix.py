@@ -9,6 +9,7 @@ import configparser
 import fcntl
 import hashlib
 import importlib.util
+import json
 import os
 import shutil
 import subprocess
@@ -70,9 +71,19 @@ def _install(prefix: Path, specs: list[str]) -> None:
         channel = ["--override-channels", "--channel", "conda-forge"]
         command = [manager, "create", "--yes", "--quiet", "--prefix", str(prefix), *channel]
         subprocess.run([*command, *specs], check=True, stdout=sys.stderr)
-        return
-    script = Path(__file__).with_name("rattler_install.py")
-    subprocess.run([_python_with_rattler(), str(script), str(prefix), *specs], check=True)
+    else:
+        script = Path(__file__).with_name("rattler_install.py")
+        subprocess.run([_python_with_rattler(), str(script), str(prefix), *specs], check=True)
+    _keep_licences(prefix)
+
+
+def _keep_licences(prefix: Path) -> None:
+    """conda leaves them in its own cache, and cmake/install.cmake ships them with the libraries."""
+    for path in (prefix / "conda-meta").glob("*.json"):
+        record = json.loads(path.read_bytes())
+        texts = Path(record["extracted_package_dir"], "info/licenses")
+        if texts.is_dir():
+            shutil.copytree(texts, prefix / "licences" / record["name"])
 
 
 def _python_with_rattler() -> str:

@@ -25,7 +25,7 @@ shares = [{"weight": torch.eye(2)}, {"bias": torch.ones(2)}]
 def run_rank(rank):
     ps = rollcast.ParameterServer(rank=rank, world_size=2, auto_pg=False)
     ps.register_checkpoint("step", named_tensors=shares[rank])
-    worker = rollcast.ModuleWorker(models[rank])
+    worker = rollcast.ModuleWorker(models[rank], f"cpu:{rank}")
     ps.update("step", lambda handles: worker.update(handles[rank : rank + 1]))
     return ps  # It serves the other until both are done.
 

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-_PROGRAMS = ("ar", "as", "c++", "cc", "g++", "gcc", "git", "ld", "ranlib", "sh", "strip", "uname")
+_BINUTILS = ("ar", "as", "ld", "objdump", "ranlib", "strip")
+_PROGRAMS = ("c++", "cc", "g++", "gcc", "git", "sh", "uname", *_BINUTILS)
 _OURS = ("CC", "CXX", "CMAKE_PREFIX_PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
 
 

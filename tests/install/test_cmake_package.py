@@ -63,6 +63,13 @@ def test_a_project_builds_and_runs_with_nothing_but_the_prefix(stranger, prefix,
     assert [path for path in ours if not path.is_relative_to(prefix.parent.resolve())] == []
 
 
+def test_what_is_bundled_comes_with_its_licence(prefix):
+    texts = prefix / "share/rollcast/licences"
+    assert "Mozilla Public License" in (texts / "zeromq/LICENSE").read_text()
+    assert "LESSER GENERAL PUBLIC LICENSE" in (texts / "keyutils/LICENCE.LGPL").read_text()
+    assert (texts / "nanobind/LICENSE").exists() == any(prefix.glob("_core.*"))
+
+
 def test_a_project_that_needs_a_later_release_is_refused(stranger, installation, tmp_path):
     configured = configure(stranger, tmp_path, installation, version="99")
     assert 'requested version "99"' in " ".join(configured.stderr.split())

@@ -21,7 +21,7 @@ def owner_of(library):
         return "rollcast"
     return (
         "neighbour"
-        if re.search(r"torch|libc10|zmq|sodium|fmt|spdlog", Path(library).name)
+        if re.search(r"torch|libc10|zmq|sodium|fmt|crypto|krb5", Path(library).name)
         else None
     )
 
