@@ -10,6 +10,7 @@
 #include "base/shared_library.h"
 
 namespace rollcast::xpu {
+namespace {
 
 // Intel keeps symbols and layouts as they are for as long as it keeps the soname.
 struct Release {
@@ -17,20 +18,18 @@ struct Release {
   bool device_is_a_plain_pointer;  // Rather than a shared one.
 };
 
+constexpr Release kOneApi2025{"libsycl.so.8", false};
+constexpr Release kOneApi2026{"libsycl.so.9", true};
+
+constexpr const char* kGetPlatforms = "_ZN4sycl3_V18platform13get_platformsEv";
+constexpr std::uint32_t kEveryDeviceType = 2;
+
 struct PropertyList {
   static constexpr std::size_t kInOrder = 3;
 
   std::bitset<32> flags;
   std::vector<SyclObject> values;
 };
-
-namespace {
-
-constexpr Release kOneApi2025{"libsycl.so.8", false};
-constexpr Release kOneApi2026{"libsycl.so.9", true};
-
-constexpr const char* kGetPlatforms = "_ZN4sycl3_V18platform13get_platformsEv";
-constexpr std::uint32_t kEveryDeviceType = 2;
 
 using CodeLocation = std::array<std::uint64_t, 4>;  // Only for tracing. Zeros say "nowhere".
 
