@@ -7,7 +7,6 @@ from pathlib import Path
 import torch
 
 from rollcast import _hub
-from rollcast.__main__ import DEMO_MODEL
 
 Maker = Callable[[int, int], torch.Tensor]
 
@@ -43,7 +42,7 @@ def _model_logits() -> torch.Tensor:
     import transformers  # noqa: PLC0415 - slow, and needed for this kind alone.
 
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-    folder = _hub.download(DEMO_MODEL, weights=True)
+    folder = _hub.download("HuggingFaceTB/SmolLM2-135M-Instruct", weights=True)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     text = Path(__file__).with_name("passage.txt").read_text()

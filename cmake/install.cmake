@@ -12,8 +12,8 @@ endif()
 install(TARGETS rollcast EXPORT rollcast ${bundle} LIBRARY DESTINATION lib INCLUDES DESTINATION include)
 install(TARGETS ${programs} ${bundle} LIBRARY DESTINATION lib RUNTIME DESTINATION bin)
 install(DIRECTORY include/ DESTINATION include)
-if(TARGET rollcast_serve AND NOT SKBUILD)
-  install(FILES python/rollcast/_jinja.py DESTINATION share/rollcast)
+if(NOT SKBUILD)
+  install(FILES python/rollcast/_hub.py python/rollcast/_jinja.py DESTINATION share/rollcast)
 endif()
 
 # The libraries go along, so that the installation outlives the cache that they were fetched into.

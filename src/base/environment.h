@@ -14,7 +14,7 @@
 namespace rollcast {
 
 inline std::optional<std::string> variable(const char* name) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): we set none.
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): we set none late.
   return value != nullptr && *value != '\0' ? std::optional<std::string>(value) : std::nullopt;
 }
 

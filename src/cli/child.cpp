@@ -26,7 +26,7 @@ Child::Child(const std::string& program, std::vector<std::string> arguments) {
   if (pid_ == 0) {
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (::getppid() == parent && ::dup2(input.get(), STDOUT_FILENO) >= 0)
-      ::execv(argv[0], argv.data());
+      ::execvp(argv[0], argv.data());
     ::_exit(127);
   }
 }

@@ -1,4 +1,4 @@
-// Another process of this program, whose standard output we read. It never outlives us.
+// A process whose standard output we read, for as long as it takes. It never outlives us.
 #pragma once
 
 #include <sys/types.h>

@@ -1,8 +1,6 @@
 // The subcommands. Each adds its flags to the program, and runs from their callback.
 #pragma once
 
-#include <filesystem>
-
 #include "cli/help.h"
 #include "rollcast/device.h"
 #include "rollcast/job.h"
@@ -22,7 +20,5 @@ inline std::shared_ptr<Device> open_device_of(const Job& job, const std::string&
   const bool is_one = name.find(':') != std::string::npos || is_accelerator_key(name);
   return open_device(is_one ? name : name + ":" + std::to_string(job.local_rank));
 }
-
-inline std::filesystem::path this_program() { return std::filesystem::canonical("/proc/self/exe"); }
 
 }  // namespace rollcast::cli

@@ -1,16 +1,22 @@
 // The whole loop, through the same commands and routes that a user would type.
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <memory>
 
 #include "base/limits.h"
 #include "cli/child.h"
 #include "cli/commands.h"
+#include "cli/hub.h"
+#include "cli/installation.h"
 #include "push/http_client.h"
 #include "serve/options.h"
 
 namespace rollcast::cli {
 namespace {
+
+constexpr const char* kDemoModel = "HuggingFaceTB/SmolLM2-135M-Instruct";
+constexpr const char* kSpareDemoModel = "openai-community/gpt2";
 
 struct DemoFlags {
   std::string model;
@@ -44,19 +50,37 @@ Json show_sample(const HttpClient& server, const std::string& prompt) {
   return json.at("meta_info");
 }
 
+struct DemoModel {
+  std::string name;
+  std::string folder = local_path_of(name);
+};
+
+DemoModel default_model() {
+  try {
+    return {kDemoModel};
+  } catch (const Error& error) {
+    fmt::print(stderr, "rollcast: {}\nrollcast: using {} instead\n",
+               printable(error.what(), limits::kErrorTextBytes), kSpareDemoModel);
+  }
+  return within("the demo needs --model DIR", [] { return DemoModel{kSpareDemoModel}; });
+}
+
 void run_demo(const DemoFlags& flags) {
-  const std::string& name = flags.served_model_name.empty() ? flags.model : flags.served_model_name;
+  // On a busy machine, libllama's threads would spin through each other's turns.
+  ::setenv("OMP_WAIT_POLICY", "passive", 0);  // NOLINT(concurrency-mt-unsafe): the only thread.
+  const DemoModel model = flags.model.empty() ? default_model() : DemoModel{flags.model};
+  const std::string& name = flags.served_model_name.empty() ? model.name : flags.served_model_name;
   say("1. rollcast serve --load-format dummy: {} starts with random weights, and writes:",
       quote(name));
   Child server(this_program(),
-               {"serve", "--model", flags.model, "--served-model-name", name, "--port", "0",
+               {"serve", "--model", model.folder, "--served-model-name", name, "--port", "0",
                 "--load-format", "dummy", "--weight-version", "random"});
   const HttpClient http({first_line(server, "serve").substr(std::strlen(serve::kReadyPrefix))});
   show_sample(http, flags.prompt);
 
   say("2. rollcast update: another process pushes the real checkpoint into server process {}.",
       server.pid());
-  Child updater(this_program(), {"update", "--checkpoint-path", flags.model, "--endpoint",
+  Child updater(this_program(), {"update", "--checkpoint-path", model.folder, "--endpoint",
                                  http.url(), "--weight-version", "trained", "--json"});
   const Json update = parse_json(first_line(updater, "update"));
 
@@ -76,20 +100,17 @@ void add_demo(CLI::App& program) {
   CLI::App& command = *program.add_subcommand(
       "demo", "Serve random weights, push the real ones, and see the text change.");
   add_option(command, "--model", "DIR|HUB_ID", flags->model,
-             "By default SmolLM2-135M-Instruct, a download of 270 MB");
+             "By default SmolLM2-135M-Instruct, a download of 270 MB, or failing that GPT-2");
   add_option(command, "--served-model-name", "NAME", flags->served_model_name,
              "The model's name in the output; by default, --model");
-  add_option(command, "--prompt", "TEXT", flags->prompt, "The text to continue");
+  add_option(command, "--prompt", "TEXT", flags->prompt, "The text to continue")
+      ->check(not_empty("the prompt"));
   command.footer(
       R"(It runs `rollcast serve` and `rollcast update` on loopback, and so needs the extra `serve`.
 
 Example:
   rollcast demo --model openai-community/gpt2 --prompt "Once upon a time")");
-  command.callback([flags] {
-    if (flags->model.empty())
-      fail(Code::invalid_argument, "give --model; only the Python package downloads one");
-    run_demo(*flags);
-  });
+  command.callback([flags] { run_demo(*flags); });
 }
 
 }  // namespace rollcast::cli

@@ -61,4 +61,8 @@ CLI::Validator between(int least, int most) {
   return CLI::Range(least, most).description(fmt::format("{} to {}", least, most));
 }
 
+CLI::Validator not_empty(const std::string& what) {
+  return {[what](const std::string& text) { return text.empty() ? what + " is empty" : ""; }, ""};
+}
+
 }  // namespace rollcast::cli

@@ -18,6 +18,7 @@ CLI::Option* add_option(CLI::App& command, const std::string& names, const std::
 }
 
 CLI::Validator between(int least, int most);
+CLI::Validator not_empty(const std::string& what);
 
 // For a footer: the variables of every command that can reach another host.
 inline constexpr const char* kNetworkVariables =

@@ -15,7 +15,12 @@ int run(int argc, char** argv) {
   rollcast::cli::lay_out_help(program);
   program.footer(R"(Start with `rollcast demo`. Each subcommand has a --help of its own.
 
-The exit status is 0 for success, 1 for a failure, 2 for wrong usage, and 130 if interrupted.)");
+The exit status is 0 for success, 1 for a failure, 2 for a command line that cannot be parsed, and
+130 if interrupted.)");
+  program.failure_message([](const CLI::App*, const CLI::Error& error) {
+    return fmt::format("rollcast: {}; see --help\n",
+                       rollcast::printable(error.what(), rollcast::limits::kErrorTextBytes));
+  });
   program.require_subcommand(0, 1);
   rollcast::cli::add_demo(program);
   rollcast::cli::add_devices(program);

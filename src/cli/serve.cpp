@@ -8,6 +8,8 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/hub.h"
+#include "cli/installation.h"
 #include "serve/options.h"
 
 namespace rollcast::cli {
@@ -23,28 +25,40 @@ void refuse_empty(const char* variable_name, const std::string& key) {
     fail(Code::invalid_argument, "{} is empty; give it a key, or unset it", variable_name);
 }
 
-void run_server(serve::Options options) {
-  refuse_empty(kApiKey, options.api_key);
-  refuse_empty(kAdminKey, options.admin_api_key);
-  const auto package = this_program().parent_path().parent_path();
-  auto renderer = package / "_jinja.py";
-  if (!is_present(renderer)) renderer = package / "share/rollcast/_jinja.py";  // CMake's place.
-  options.jinja = {variable("ROLLCAST_PYTHON").value_or("python3"), renderer};
-  // A wheel's module is linked to no libllama: the Python entry point finds one and names it here.
-  const char* libllama = std::getenv("ROLLCAST_LIBLLAMA");
-  if (libllama != nullptr && ::dlopen(libllama, RTLD_NOW | RTLD_GLOBAL) == nullptr) {
-    fail(Code::unavailable, "cannot load libllama from {}: {}", quote(libllama), ::dlerror());
+decltype(&rollcast_serve) load_server() {
+  const auto path = installation() / "lib/librollcast_serve.so";
+  if (!is_present(path)) {
+    fail(Code::unavailable,
+         "this build has no server, since CMake found no libllama; build it with libllama's prefix "
+         "in CMAKE_PREFIX_PATH, or run `pip install \".[serve]\"` in a checkout");
   }
-  const auto path = package / "lib/librollcast_serve.so";
+  // A wheel's module is linked to no libllama: the Python entry point finds one and names it here.
+  const auto libllama = variable("ROLLCAST_LIBLLAMA");
+  if (libllama && ::dlopen(libllama->c_str(), RTLD_NOW | RTLD_GLOBAL) == nullptr) {
+    fail(Code::unavailable, "cannot load libllama from {}: {}", quote(*libllama), ::dlerror());
+  }
   void* module = ::dlopen(path.c_str(), RTLD_NOW);
   void* entry = module != nullptr ? ::dlsym(module, "rollcast_serve") : nullptr;
   if (entry == nullptr) {
-    fail(Code::unavailable, "the server needs libllama: pip install \"rollcast[serve]\" ({})",
+    fail(Code::unavailable,
+         "the server needs libllama; start it with `python -m rollcast`, or set "
+         "ROLLCAST_LIBLLAMA ({})",
          ::dlerror());
   }
-  reinterpret_cast<decltype(&rollcast_serve)>(entry)(options);
+  return reinterpret_cast<decltype(&rollcast_serve)>(entry);
 }
 // NOLINTEND(concurrency-mt-unsafe)
+
+void run_server(serve::Options options) {
+  refuse_empty(kApiKey, options.api_key);
+  refuse_empty(kAdminKey, options.admin_api_key);
+  const auto serve = load_server();
+  if (options.served_model_name.empty()) options.served_model_name = options.model;
+  options.model = local_path_of(
+      options.model, options.loads_own_weights() ? Download::whole : Download::without_weights);
+  options.jinja = {python_program(), python_script("_jinja.py")};
+  serve(options);
+}
 
 void add_model_flags(CLI::App& command, serve::Options& options) {
   command.option_defaults()->group("THE MODEL");
@@ -101,17 +115,15 @@ void add_access_flags(CLI::App& command, serve::Options& options) {
   add_option(command, "--host", "ADDRESS", options.host, "The address to listen on");
   add_option(command, "--port", "N", options.port, "The port to listen on; 0 picks a free one")
       ->check(between(0, 65535));
-  const CLI::Validator not_empty(
-      [](const std::string& key) { return key.empty() ? "the key is empty" : ""; }, "");
   add_option(command, "--api-key", "KEY", options.api_key,
              "The bearer token that requests must carry")
       ->envname(kApiKey)
-      ->check(not_empty);
+      ->check(not_empty("the key"));
   add_option(
       command, "--admin-api-key", "KEY", options.admin_api_key,
       "The bearer token that the control routes need; without one, they answer only this host")
       ->envname(kAdminKey)
-      ->check(not_empty);
+      ->check(not_empty("the key"));
 }
 
 }  // namespace
@@ -130,7 +142,9 @@ OpenAI's /v1/completions and /v1/chat/completions until SIGINT or SIGTERM.
 Variables:
   ROLLCAST_LOG=debug  Shows libllama's log too
   ROLLCAST_LIBLLAMA   The path of a libllama.so to use in place of llama-cpp-python's
-  ROLLCAST_PYTHON     The Python whose Jinja2 renders chat templates
+  ROLLCAST_PYTHON     The Python that renders chat templates and downloads models
+  OMP_WAIT_POLICY=passive
+                      Keeps libllama's threads from spinning, where other programs need the cores
 
 Example:
   rollcast serve --model HuggingFaceTB/SmolLM2-135M-Instruct --port 30000)");

@@ -3,6 +3,7 @@
 
 #include "base/interrupt.h"
 #include "cli/commands.h"
+#include "cli/hub.h"
 #include "cli/progress_bar.h"
 #include "cli/update_flags.h"
 #include "push/rollout.h"
@@ -91,11 +92,12 @@ PushReport push(const UpdateFlags& flags, const UpdateOptions& options) {
                                     .on_progress = options.on_progress});
 }
 
-void run_update(const UpdateFlags& flags) {
+void run_update(UpdateFlags flags) {
   if (flags.checkpoint_path.empty() && !flags.joins()) {
     throw CLI::RequiredError("--checkpoint-path, --load-metas-file or --metas-url");
   }
   const Job job = Job::from_environment();
+  flags.checkpoint_path = local_path_of(flags.checkpoint_path);
   const Interrupt interrupt;
   Watcher watcher(interrupt, job.rank == 0);
   const UpdateOptions options{.version = flags.weight_version,

@@ -19,7 +19,6 @@ Options checked(Options options) {
   }
   transport::check_timeout(transport::Seconds(options.update_timeout_s));
   protocol::check_weight_version(options.weight_version);
-  if (options.served_model_name.empty()) options.served_model_name = options.model;
   return options;
 }
 

@@ -78,4 +78,8 @@ def test_a_project_that_needs_a_later_release_is_refused(stranger, installation,
 def test_the_program_is_installed_and_says_how_to_get_the_server(stranger, installation):
     assert stranger.output_of(installation / "bin/rollcast", "devices").startswith("cpu")
     result = stranger.run(installation / "bin/rollcast", "serve", "--model", ".")
-    assert 'pip install "rollcast[serve]"' in result.stderr
+    assert "this build has no server" in result.stderr
+    result = stranger.run(
+        installation / "bin/rollcast", "update", "--checkpoint-path=a/b", ROLLCAST_PYTHON="python"
+    )
+    assert "did not give it: No module named 'huggingface_hub'" in result.stderr

@@ -48,7 +48,7 @@ for group in ("sglang.srt.plugins", "vllm.general_plugins"):
 
 @pytest.mark.parametrize("command", [["serve"], ["serve", "--model", "a/b"], ["demo"]])
 def test_without_the_extra_the_server_says_what_to_install(user, command):
-    result = user.run("rollcast", *command)
+    result = user.run("rollcast", *command, ROLLCAST_LIBLLAMA="")
     assert result.returncode == 1
     assert 'pip install "rollcast[serve]"' in result.stderr
 

@@ -21,7 +21,6 @@ from tokenizers import (
 )
 from tokenizers.trainers import BpeTrainer
 
-import rollcast
 from rollcast import _hub
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -176,8 +175,8 @@ def make_pair(tmp_path_factory, **overrides):
 def real_model(hub_id):
     try:
         return Path(_hub.download(hub_id, weights=True))
-    except rollcast.Error as error:
-        pytest.skip(str(error))
+    except _hub.HubError as error:
+        pytest.skip(f"the hub did not give {hub_id}: {error}")
 
 
 def logprobs(model, prompt, output, temperature=1.0):

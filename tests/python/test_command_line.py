@@ -4,13 +4,11 @@ import json
 import os
 import re
 import shutil
-import sys
+from types import SimpleNamespace
 
 import pytest
 
 import models
-import rollcast.__main__ as entry_point
-from rollcast import Error, _hub
 from server import Server, rollcast
 
 
@@ -102,19 +100,57 @@ def test_a_missing_path_in_a_local_folder_never_goes_to_the_hub(tmp_path, name):
     assert result.stderr.startswith(f"rollcast: cannot open '{name}'")
 
 
-def test_the_demo_falls_back_to_gpt2_and_says_so(monkeypatch, capsys):
-    def download(hub_id, weights):
-        if "SmolLM2" in hub_id:
-            raise Error("403")
-        return "folder"
+@pytest.fixture
+def hub(tiny, tmp_path):
+    """A stand-in for the hub's client. It has the tiny model as GPT-2, and notes what is asked."""
+    asked = tmp_path / "asked"
+    (tmp_path / "huggingface_hub.py").write_text(f"""
+def snapshot_download(name, allow_patterns):
+    with open({str(asked)!r}, "a") as log:
+        print(name, "model.safetensors" in allow_patterns, file=log)
+    if name != "openai-community/gpt2":
+        raise OSError("403")
+    return {str(tiny.a_folder)!r}
+""")
+    variables = {**os.environ, "PYTHONPATH": f"{tmp_path}:{os.environ['PYTHONPATH']}"}
+    return SimpleNamespace(variables=variables, asked=asked)
 
-    calls = []
-    monkeypatch.setattr(_hub, "download", download)
-    monkeypatch.setattr(os, "execv", lambda _, arguments: calls.append(arguments[1:]))
-    monkeypatch.setattr(sys, "argv", ["rollcast", "demo"])
-    entry_point.main()
-    assert calls == [["demo", "--model", "folder", "--served-model-name", "openai-community/gpt2"]]
-    assert "using openai-community/gpt2 instead" in capsys.readouterr().err
+
+@pytest.mark.parametrize("name", [None, "mine"])
+def test_the_demo_falls_back_to_gpt2_and_says_so(hub, name):
+    result = rollcast("demo", *(["--served-model-name", name] if name else []), env=hub.variables)
+    assert result.returncode == 0, result.stderr
+    assert "did not give it: 403\nrollcast: using openai-community/gpt2 instead" in result.stderr
+    assert f"'{name or 'openai-community/gpt2'}' starts with random weights" in result.stdout
+
+
+def test_the_demo_asks_for_a_folder_when_it_can_download_nothing():
+    result = rollcast("demo", env={**os.environ, "ROLLCAST_PYTHON": "/no/python"})
+    assert result.returncode == 1
+    assert re.search(r"needs --model DIR: .*'/no/python' did not answer", result.stderr)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["demo", "--bogus"],
+        ["demo", "--model"],
+        ["demo", "--prompt", ""],
+        ["serve", "--model=a/b", "--port=-1"],
+        ["update", "--checkpoint-path", "a/b", "--bogus"],
+    ],
+)
+def test_wrong_usage_is_refused_before_any_download(hub, arguments):
+    result = rollcast(*arguments, env=hub.variables)
+    assert (result.returncode, hub.asked.exists()) == (2, False)
+    assert result.stderr.startswith("rollcast: ")
+
+
+@pytest.mark.parametrize(("flags", "weights"), [([], True), (["--load-format=dummy"], False)])
+def test_a_hub_id_names_the_model_and_its_weights_come_only_if_read(hub, flags, weights):
+    with Server("openai-community/gpt2", *flags, env=hub.variables) as server:
+        assert server.ok("/v1/models")["data"][0]["id"] == "openai-community/gpt2"
+    assert hub.asked.read_text() == f"openai-community/gpt2 {weights}\n"
 
 
 def test_the_demo_goes_from_nonsense_to_english():

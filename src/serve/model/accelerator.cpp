@@ -36,8 +36,8 @@ ggml_backend_dev_t find_accelerator(std::string_view device) {
     if (present.back() == wanted) return ggml_backend_dev_get(i);
   }
   fail(Code::unavailable,
-       "libllama has no device {}, only {}; it needs the driver, and llama-cpp-python built with "
-       "CMAKE_ARGS=-DGGML_{}=ON",
+       "libllama has no device {}, only {}; it needs the driver, and llama-cpp-python installed "
+       "again with CMAKE_ARGS=-DGGML_{}=ON and pip's --force-reinstall --no-cache-dir",
        quote(wanted), quote_some(present), kind->theirs);
 }
 
