@@ -35,6 +35,10 @@ def pypi_requirement(name: str) -> str:
     return f"{name}=={pins('pypi')[name]}"
 
 
+def pypi_requirements(section: str) -> list[str]:
+    return [f"{name}=={version}" for name, version in pins(section).items()]
+
+
 def cache_root() -> Path:
     if chosen := os.environ.get("ROLLCAST_CACHE"):
         return Path(chosen).resolve()

@@ -14,8 +14,8 @@ from tools.conda_prefix import (
     cached_folder,
     conda_prefix,
     conda_specs,
-    pins,
     pypi_requirement,
+    pypi_requirements,
 )
 
 BUILD = ROOT / "build" / "dev"
@@ -37,49 +37,45 @@ def activate() -> None:
         PYTHONNOUSERSITE="1",
         HF_HUB_DISABLE_TELEMETRY="1",
     )
-    llama = _libllama(prefix)
+    llama = _libllama()
     os.environ.update(
         CMAKE_PREFIX_PATH=os.pathsep.join([str(prefix), str(llama)]),
         PYTHONPATH=str(BUILD / "python"),
     )
 
 
-def stock_checkpoint_engine() -> Path:
-    """A folder with MoonshotAI's wheel. It uses the torch of the Python that imports it."""
-    wheel, *imported = (f"{name}=={version}" for name, version in pins("stock").items())
-
-    def make(folder: Path) -> None:
-        pip = ["python", "-m", "pip", "install", "--quiet", "--root-user-action=ignore"]
-        for arguments in (["--no-deps", wheel], imported):
-            subprocess.run([*pip, f"--target={folder}", *arguments], check=True)
-
-    return cached_folder("checkpoint-engine", [wheel, *imported], make)
+def pip_install(folder: Path, *arguments: str, **variables: str) -> None:
+    """With the development environment's Python."""
+    pip = ["python", "-m", "pip", "install", "--quiet", "--root-user-action=ignore"]
+    subprocess.run([*pip, f"--target={folder}", *arguments], env=os.environ | variables, check=True)
 
 
 def packages_of(section: str) -> Path:
     """A folder with the PyPI packages that this section of dependencies.ini pins."""
-    wheels = [f"{name}=={version}" for name, version in pins(section).items()]
+    wheels = pypi_requirements(section)
+    return cached_folder(section, wheels, lambda folder: pip_install(folder, *wheels))
+
+
+def stock_checkpoint_engine() -> Path:
+    """A folder with MoonshotAI's wheel. It uses the torch of the Python that imports it."""
+    wheel, *imported = pypi_requirements("stock")
 
     def make(folder: Path) -> None:
-        pip = ["python", "-m", "pip", "install", "--quiet", "--root-user-action=ignore"]
-        subprocess.run([*pip, f"--target={folder}", *wheels], check=True)
+        pip_install(folder, "--no-deps", wheel)
+        pip_install(folder, *imported)
 
-    return cached_folder(section, wheels, make)
+    return cached_folder("checkpoint-engine", [wheel, *imported], make)
 
 
-def _libllama(prefix: Path) -> Path:
+def _libllama() -> Path:
     requirement = pypi_requirement("llama-cpp-python")
     options = "-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF -DLLAMA_OPENSSL=OFF -DCMAKE_INSTALL_LIBDIR=lib"
 
     def make(folder: Path) -> None:
         print("Compiling libllama for this processor takes some minutes.", file=sys.stderr)
-        pip = [str(prefix / "bin/python"), "-m", "pip", "install", "--quiet", "--no-cache-dir"]
-        pip.append("--root-user-action=ignore")
-        subprocess.run(
-            [*pip, "--no-deps", "--no-binary=llama-cpp-python", f"--target={folder}", requirement],
-            env={**os.environ, "CMAKE_ARGS": options, "CMAKE_BUILD_PARALLEL_LEVEL": str(cores())},
-            check=True,
-        )
+        afresh = ["--no-cache-dir", "--no-deps", "--no-binary=llama-cpp-python"]
+        variables = {"CMAKE_ARGS": options, "CMAKE_BUILD_PARALLEL_LEVEL": str(cores())}
+        pip_install(folder, *afresh, requirement, **variables)
 
     return cached_folder("llama", [requirement, options, _processor_features()], make)
 

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from tools.conda_prefix import cached_folder, pypi_requirement
-from tools.environment import cores
+from tools.environment import cores, pip_install
 
 _SOURCES = "vendor/llama.cpp"
 _OPTIONS = [
@@ -45,7 +45,6 @@ def llama_server() -> Path:
                 for library in (build / "bin").glob(pattern):
                     library.unlink()
             subprocess.run(["cp", "-a", str(build / "bin"), str(folder)], check=True)
-        pip = ["python", "-m", "pip", "install", "--quiet", "--root-user-action=ignore"]
-        subprocess.run([*pip, f"--target={source / 'gguf-py'}", for_converter], check=True)
+        pip_install(source / "gguf-py", for_converter)
 
     return cached_folder("llama-server", [requirement, for_converter, *_OPTIONS], make)

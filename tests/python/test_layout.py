@@ -69,11 +69,16 @@ def test_only_the_server_touches_libllama():
     assert users == {"serve"}
 
 
-def test_the_serve_extra_repeats_the_pin_of_libllama():
-    (version,) = re.findall(
-        r"^llama-cpp-python = (\S+)", (ROOT / "dependencies.ini").read_text(), re.MULTILINE
-    )
-    assert f'"llama-cpp-python=={version}"]' in (ROOT / "pyproject.toml").read_text()
+@pytest.mark.parametrize("name", ["llama-cpp-python", "nanobind"])
+def test_pyproject_repeats_a_pin_rightly(name):
+    pins = (ROOT / "dependencies.ini").read_text()
+    (version,) = re.findall(rf"^{name} = (\S+)", pins, re.MULTILINE)
+    assert f'"{name}=={version}"' in (ROOT / "pyproject.toml").read_text()
+
+
+def test_the_manual_repeats_the_pin_of_libllama_rightly():
+    (requirement,) = re.findall(r"llama-cpp-python==\S+", (ROOT / "docs/install.md").read_text())
+    assert f'"{requirement}"' in (ROOT / "pyproject.toml").read_text()
 
 
 def test_only_the_module_for_mixed_fleets_reads_pickles():
