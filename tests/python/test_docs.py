@@ -15,8 +15,8 @@ from server import rollcast
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SUBCOMMANDS = ("demo", "devices", "diff", "patch", "ps", "serve", "update")
-# What installs, builds or starts an engine. The suites `install`, `sglang` and `vllm` do that.
-LEFT_TO_OTHER_SUITES = re.compile(r"\./dev |^pip |^cmake ", re.MULTILINE)
+# Blocks that install or build are not run. The suites `install` and `from-git` take the same steps.
+INSTALLS_OR_BUILDS = re.compile(r"\./dev |pip install |^cmake ", re.MULTILINE)
 STAYS = re.compile(r"rollcast (serve|ps) |--sleep-time")
 
 
@@ -33,7 +33,7 @@ def steps_of(page):
             launcher = re.match(r"# (torchrun .*) \S+\.py\n", text)
             python = f"{launcher[1]} --no-python python" if launcher else "python"
             yield f"{python} -c {shlex.quote(text)}"
-        elif language == "sh" and not LEFT_TO_OTHER_SUITES.search(text):
+        elif language == "sh" and not INSTALLS_OR_BUILDS.search(text):
             yield from commands_in(text)
 
 
