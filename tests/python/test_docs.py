@@ -93,7 +93,7 @@ def test_the_help_lists_every_subcommand_and_the_exit_statuses():
     text = rollcast("--help").stdout
     listed = re.findall(r"^  (\w+) ", text.partition("SUBCOMMANDS:")[2], re.MULTILINE)
     assert tuple(listed) == SUBCOMMANDS
-    assert "2 for wrong usage" in text
+    assert "2 for a command line that cannot be parsed" in text
     assert rollcast("ps").returncode == 2
 
 
