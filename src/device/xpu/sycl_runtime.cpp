@@ -10,19 +10,13 @@
 #include "base/shared_library.h"
 
 namespace rollcast::xpu {
-namespace {
 
+// NOLINTBEGIN(misc-use-internal-linkage): with it, GCC 14 crashes on SyclRuntime in a unity build.
 // Intel keeps symbols and layouts as they are for as long as it keeps the soname.
 struct Release {
   const char* file;
   bool device_is_a_plain_pointer;  // Rather than a shared one.
 };
-
-constexpr Release kOneApi2025{"libsycl.so.8", false};
-constexpr Release kOneApi2026{"libsycl.so.9", true};
-
-constexpr const char* kGetPlatforms = "_ZN4sycl3_V18platform13get_platformsEv";
-constexpr std::uint32_t kEveryDeviceType = 2;
 
 struct PropertyList {
   static constexpr std::size_t kInOrder = 3;
@@ -30,6 +24,15 @@ struct PropertyList {
   std::bitset<32> flags;
   std::vector<SyclObject> values;
 };
+// NOLINTEND(misc-use-internal-linkage)
+
+namespace {
+
+constexpr Release kOneApi2025{"libsycl.so.8", false};
+constexpr Release kOneApi2026{"libsycl.so.9", true};
+
+constexpr const char* kGetPlatforms = "_ZN4sycl3_V18platform13get_platformsEv";
+constexpr std::uint32_t kEveryDeviceType = 2;
 
 using CodeLocation = std::array<std::uint64_t, 4>;  // Only for tracing. Zeros say "nowhere".
 
