@@ -1,7 +1,7 @@
 # dependencies.ini pins these. Few systems have them all so new, so by default they are fetched.
 if(NOT ROLLCAST_SYSTEM_LIBRARIES)
   find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
-  execute_process(COMMAND ${Python3_EXECUTABLE} -B -m tools.conda_prefix native
+  execute_process(COMMAND ${Python3_EXECUTABLE} -B -m tools.conda_prefix
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} RESULT_VARIABLE failed
     OUTPUT_VARIABLE fetched OUTPUT_STRIP_TRAILING_WHITESPACE)
   if(failed)

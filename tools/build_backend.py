@@ -25,14 +25,7 @@ from scikit_build_core.build import (
     prepare_metadata_for_build_wheel,
 )
 
-from tools.conda_prefix import (
-    cached_folder,
-    conda_manager,
-    conda_prefix,
-    conda_specs,
-    pins,
-    pypi_requirement,
-)
+from tools.conda_prefix import cached_folder, conda_manager, native_prefix, pins, pypi_requirement
 
 __all__ = [
     "build_sdist",
@@ -63,9 +56,8 @@ def build_wheel(
 ) -> str:
     if _uses_system_libraries():
         return str(backend.build_wheel(wheel_directory, config_settings, metadata_directory))
-    prefix = conda_prefix("native", conda_specs("native"))
     settings = {
-        "cmake.define.CMAKE_PREFIX_PATH": str(prefix),
+        "cmake.define.CMAKE_PREFIX_PATH": str(native_prefix()),
         "cmake.define.llama_INCLUDE_DIR": str(_libllama_headers()),
         "cmake.define.ROLLCAST_LLAMA_CPP_PYTHON": pins("pypi")["llama-cpp-python"],
         **(config_settings or {}),

@@ -66,6 +66,17 @@ def conda_prefix(name: str, specs: list[str]) -> Path:
     return cached_folder(name, specs, lambda prefix: _install(prefix, specs))
 
 
+def native_prefix() -> Path:
+    """The libraries that an installation bundles, with their licences."""
+    specs = conda_specs("native")
+
+    def make(prefix: Path) -> None:
+        _install(prefix, specs)
+        _keep_licences(prefix)
+
+    return cached_folder("native", specs, make)
+
+
 def conda_manager() -> str | None:
     return next(filter(shutil.which, ("micromamba", "mamba", "conda")), None)
 
@@ -75,10 +86,9 @@ def _install(prefix: Path, specs: list[str]) -> None:
         channel = ["--override-channels", "--channel", "conda-forge"]
         command = [manager, "create", "--yes", "--quiet", "--prefix", str(prefix), *channel]
         subprocess.run([*command, *specs], check=True, stdout=sys.stderr)
-    else:
-        script = Path(__file__).with_name("rattler_install.py")
-        subprocess.run([_python_with_rattler(), str(script), str(prefix), *specs], check=True)
-    _keep_licences(prefix)
+        return
+    script = Path(__file__).with_name("rattler_install.py")
+    subprocess.run([_python_with_rattler(), str(script), str(prefix), *specs], check=True)
 
 
 def _keep_licences(prefix: Path) -> None:
@@ -102,5 +112,5 @@ def _python_with_rattler() -> str:
     return str(cached_folder("rattler", [requirement, sys.version], make) / "bin/python")
 
 
-if __name__ == "__main__":  # CMake asks for a section's prefix in this way.
-    print(conda_prefix(sys.argv[1], conda_specs(sys.argv[1])))
+if __name__ == "__main__":  # CMake asks for the libraries in this way.
+    print(native_prefix())
