@@ -66,3 +66,24 @@ def synchronize(name: str) -> None:
     """Waits for everything that torch has queued on that device, on any stream."""
     if _is_started(kind := name.partition(":")[0]):
         module_of(kind).synchronize(name)
+
+
+class DeviceManager:
+    """The kind of device that weights are loaded on."""
+
+    def __init__(self) -> None:
+        self.device_type = default_kind()
+        self.device_module = module_of(self.device_type)
+
+    @property
+    def backend(self) -> str:
+        return {"cpu": "gloo", "cuda": "nccl", "xpu": "xccl", "npu": "hccl"}[self.device_type]
+
+    @property
+    def transfer_engine_protocol(self) -> str:
+        name, is_efa = _core.rdma_device(0, 1)
+        return "tcp" if not name else "efa" if is_efa else "rdma"
+
+    def rdma_device(self, rank: int) -> str:
+        """The RDMA device of a local rank, or "" on a host with none."""
+        return _core.rdma_device(rank, _core.Job.from_environment().local_world_size or rank + 1)[0]

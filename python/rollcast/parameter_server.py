@@ -10,6 +10,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from rollcast import _core
+from rollcast._devices import DeviceManager
 from rollcast._switches import is_on
 from rollcast._tensors import NamedTensors, batches
 from rollcast.errors import InvalidInputError, UpdateError, describe
@@ -66,8 +67,6 @@ class ParameterServer:
         master_addr: str | None = None,
         master_port: int | None = None,
     ) -> None:
-        from rollcast.compat.device_utils import DeviceManager  # noqa: PLC0415 - it needs torch.
-
         self.device_manager = DeviceManager()
         kind, module = self.device_manager.device_type, self.device_manager.device_module
         devices = module.device_count() if kind != "cpu" and module else 0
@@ -142,22 +141,21 @@ class ParameterServer:
 
     def get_metas(self) -> dict[int, MemoryBufferMetaList]:
         """The last metas, for a new instance's `load_metas`. They give access to the weights."""
-        from rollcast.compat.data_types import METAS  # noqa: PLC0415 - it needs torch.
+        from rollcast.compat.data_types import METAS  # noqa: PLC0415 - it needs pydantic.
 
         return METAS.validate_json(self._native.metas_as_json())
 
     def load_metas(self, metas: Mapping[int, MemoryBufferMetaList]) -> None:
         """Makes updates pull from the ranks that `metas` names, until the next `gather_metas`."""
-        from rollcast.compat.data_types import METAS  # noqa: PLC0415 - it needs torch.
+        from rollcast.compat.data_types import METAS  # noqa: PLC0415 - it needs pydantic.
 
         self._native.load_metas(METAS.dump_json(METAS.validate_python(metas)).decode())
 
     def init_process_group(self, *, timeout: timedelta = _TEN_MINUTES) -> None:
         """Makes torch's default process group over this job's ranks, unless there is one."""
-        from rollcast.compat import distributed  # noqa: PLC0415 - it needs torch.
+        from rollcast import _process_group  # noqa: PLC0415 - it needs torch.
 
-        if not distributed.is_initialized():
-            distributed.init_for_job(self._job, self._native, timeout)
+        _process_group.ensure(self._job, self._native, timeout)
 
     def store_based_barrier(self, timeout: timedelta = timedelta(minutes=5)) -> None:
         """Waits for every rank."""
@@ -205,8 +203,7 @@ class ParameterServer:
         finally:
             cleanup.close()
             if self._auto_pg:
-                from rollcast.compat import distributed  # noqa: PLC0415 - it needs torch.
+                from rollcast import _process_group  # noqa: PLC0415 - it needs torch.
 
-                if distributed.is_initialized():
-                    distributed.destroy_process_group()
+                _process_group.destroy()
         return UpdateReport(**fields)
