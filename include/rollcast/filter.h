@@ -1,7 +1,8 @@
 // Whole rows after filtering: softmax, renormalized probabilities and masked logits.
 //
 // The kept set is the one that `sample` finds for the same options, by the same code. Of the
-// options, only the temperature, the filters, their order, `input`, `backend` and `launch` count.
+// options, only the temperature, the filters, their order, `setting_indices`, `greedy_top_1`,
+// `input`, `backend` and `launch` count.
 #pragma once
 
 #include "rollcast/sample.h"

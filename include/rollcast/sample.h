@@ -36,34 +36,66 @@ struct Launch {
   std::span<std::byte> workspace;
 };
 
-// One value for the whole batch, or a borrowed value for each row.
+// One value for the whole batch, or a borrowed value for each row. A setting of int64 can also
+// borrow int32, which is how engines keep top-k.
 template <typename T>
 class PerRow {
  public:
   PerRow(T value) : scalar_(value) {}
   template <std::convertible_to<std::span<const T>> Values>
-  PerRow(const Values& values) : values_(values), is_scalar_(false) {}
+  PerRow(const Values& values) : is_scalar_(false) {
+    borrow(std::span<const T>(values));
+  }
+  template <std::convertible_to<std::span<const std::int32_t>> Values>
+    requires std::same_as<T, std::int64_t>
+  PerRow(const Values& values) : is_scalar_(false), is_int32_(true) {
+    borrow(std::span<const std::int32_t>(values));
+  }
 
   // One value for all rows, which is read only when the call runs, as in each replay of a graph.
-  static PerRow shared(const T* value) {
-    PerRow setting(std::span(value, 1));
-    setting.is_shared_ = true;
-    return setting;
+  static PerRow shared(const T* value) { return PerRow(std::span(value, 1)).for_all(); }
+  static PerRow shared(const std::int32_t* value)
+    requires std::same_as<T, std::int64_t>
+  {
+    return PerRow(std::span(value, 1)).for_all();
   }
 
   constexpr bool is_scalar() const { return is_scalar_; }
   constexpr bool is_one_for_all() const { return is_scalar_ || is_shared_; }
-  constexpr std::span<const T> values() const { return values_; }
-  constexpr std::size_t size() const { return values_.size(); }
+  constexpr bool is_int32() const { return is_int32_; }
+  constexpr const void* data() const { return data_; }
+  constexpr std::size_t size() const { return size_; }
+  // Empty if they are int32.
+  constexpr std::span<const T> values() const {
+    return {static_cast<const T*>(data_), is_int32_ ? 0 : size_};
+  }
   constexpr T operator[](std::size_t row) const {
-    return is_scalar_ ? scalar_ : values_[is_shared_ ? 0 : row];
+    if (is_scalar_) return scalar_;
+    const std::size_t at = is_shared_ ? 0 : row;
+    if constexpr (std::same_as<T, std::int64_t>) {
+      if (is_int32_) return static_cast<const std::int32_t*>(data_)[at];
+    }
+    return static_cast<const T*>(data_)[at];
   }
 
  private:
+  template <typename Stored>
+  void borrow(std::span<const Stored> values) {
+    data_ = values.data();
+    size_ = values.size();
+  }
+
+  PerRow for_all() {
+    is_shared_ = true;
+    return *this;
+  }
+
   T scalar_{};
-  std::span<const T> values_;
+  const void* data_ = nullptr;
+  std::size_t size_ = 0;
   bool is_scalar_ = true;
   bool is_shared_ = false;
+  bool is_int32_ = false;
 };
 
 // Which mass top_p is a share of.
@@ -112,6 +144,11 @@ struct SampleOptions {
   std::optional<std::span<const std::int64_t>> indices;
   // Mixes the output's index into its seed, so that one seed gives equal rows independent draws.
   bool independent_rows = false;
+  // For settings that are kept by request and not by row: each output's index into the arrays of
+  // temperature, top_k, top_p, min_p and seed, which then have any one length.
+  std::optional<std::span<const std::int64_t>> setting_indices;
+  // A row whose top_k is 1 counts as having temperature 0, as in SGLang.
+  bool greedy_top_1 = false;
   Launch launch;
 };
 

@@ -17,6 +17,30 @@ void check_length(std::string_view name, const PerRow<T>& setting, std::size_t r
        rows == outputs ? "" : fmt::format(" or the {} indices", outputs), setting.size());
 }
 
+// The one length of the arrays that `setting_indices` applies to. If there are none, only a
+// negative index is out of range.
+std::size_t count_requests(const SampleOptions& options) {
+  std::string_view first;
+  std::size_t count = INT64_MAX;
+  const auto add = [&](std::string_view name, const auto& setting) {
+    if (setting.is_one_for_all()) return;
+    if (first.empty()) {
+      first = name;
+      count = setting.size();
+    } else if (setting.size() != count) {
+      fail(Code::invalid_argument,
+           "with setting_indices, {} must be a scalar or have {} values as {} has, got {}", name,
+           count, first, setting.size());
+    }
+  };
+  add("temperature", options.temperature);
+  add("top_k", options.top_k);
+  add("top_p", options.top_p);
+  add("min_p", options.min_p);
+  if (options.seed) add("seed", *options.seed);
+  return count;
+}
+
 void check_scalar(std::string_view name, const PerRow<float>& setting, float most) {
   if (setting.is_scalar() && !is_up_to(setting[0], most)) {
     fail(Code::invalid_argument, "{} must be from 0 to {}, got {}", name, most, setting[0]);
@@ -41,7 +65,8 @@ Batch::Batch(const Matrix& input, const SampleOptions& options)
     : input_(&input),
       options_(&options),
       outputs_(options.indices ? options.indices->size() : static_cast<std::size_t>(input.rows)),
-      vocab_(static_cast<std::size_t>(options.vocab_size.value_or(input.columns))) {
+      vocab_(static_cast<std::size_t>(options.vocab_size.value_or(input.columns))),
+      requests_(options.setting_indices ? count_requests(options) : 0) {
   check_float_type("the input", input.dtype);
   check_range("the number of rows", input.rows, 0, INT32_MAX);
   check_range("the number of columns", input.columns, 1, limits::kVocabTokens);
@@ -61,12 +86,18 @@ Batch::Batch(const Matrix& input, const SampleOptions& options)
 void Batch::check_settings() const {
   const SampleOptions& options = *options_;
   const auto rows = static_cast<std::size_t>(input_->rows);
-  check_length("temperature", options.temperature, rows, outputs_);
-  check_length("top_k", options.top_k, rows, outputs_);
-  check_length("top_p", options.top_p, rows, outputs_);
-  check_length("min_p", options.min_p, rows, outputs_);
+  if (!options.setting_indices) {
+    check_length("temperature", options.temperature, rows, outputs_);
+    check_length("top_k", options.top_k, rows, outputs_);
+    check_length("top_p", options.top_p, rows, outputs_);
+    check_length("min_p", options.min_p, rows, outputs_);
+    if (options.seed) check_length("seed", *options.seed, outputs_, outputs_);
+  } else if (options.setting_indices->size() != outputs_) {
+    fail(Code::invalid_argument,
+         "setting_indices must have a value for each of the {} rows, got {}", outputs_,
+         options.setting_indices->size());
+  }
   check_length("position", options.position, outputs_, outputs_);
-  if (options.seed) check_length("seed", *options.seed, outputs_, outputs_);
   check_scalar("temperature", options.temperature, limits::kTemperature);
   check_scalar("top_p", options.top_p, 1);
   check_scalar("min_p", options.min_p, 1);
@@ -74,6 +105,9 @@ void Batch::check_settings() const {
   if (options.input == InputKind::probabilities &&
       (!options.temperature.is_scalar() || options.temperature[0] != 1)) {
     fail(Code::invalid_argument, "probabilities take no temperature; give the logits instead");
+  }
+  if (options.input == InputKind::probabilities && options.greedy_top_1) {
+    fail(Code::invalid_argument, "probabilities take no greedy_top_1; give the logits instead");
   }
 }
 
@@ -113,7 +147,10 @@ CallSettings Batch::settings() const {
           .position = options.position,
           .order = options.order,
           .independent_rows = options.independent_rows || !options.seed,
+          .greedy_top_1 = options.greedy_top_1,
           .indices = options.indices ? options.indices->data() : nullptr,
+          .setting_indices = options.setting_indices ? options.setting_indices->data() : nullptr,
+          .requests = requests_,
           .token_ids = options.token_ids.data(),
           .ids_per_output = ids_per_output(),
           .ids_stride = options.token_ids_per_row ? ids_per_output() : 0,

@@ -40,6 +40,7 @@ class Batch {
   const SampleOptions* options_;
   std::size_t outputs_;
   std::size_t vocab_;
+  std::size_t requests_;
 };
 
 }  // namespace rollcast::sampling

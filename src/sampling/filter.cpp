@@ -15,6 +15,8 @@ void filter(const Matrix& input, const SampleOptions& options, sampling::Filtere
                               .seed = 0,
                               .order = options.order,
                               .input = options.input,
+                              .setting_indices = options.setting_indices,
+                              .greedy_top_1 = options.greedy_top_1,
                               .launch = options.launch};
   const sampling::Batch batch(input, counted);
   sampling::check_float_type("the output", out.dtype);

@@ -37,7 +37,10 @@ struct CallSettings {
   PerRow<std::int64_t> position;
   FilterOrder order;
   bool independent_rows;
-  const std::int64_t* indices;  // Null if each output has its own row.
+  bool greedy_top_1;
+  const std::int64_t* indices;          // Null if each output has its own row.
+  const std::int64_t* setting_indices;  // Null if the settings go by row or by output.
+  std::size_t requests;                 // The length of the arrays that those index.
   const std::int64_t* token_ids;
   std::size_t ids_per_output;
   std::size_t ids_stride;
@@ -61,11 +64,20 @@ struct CallSettings {
   ROLLCAST_ANYWHERE Settings of(std::size_t output) const {
     const std::size_t row = input_row(output);
     if (row >= rows) return {};
-    const float heat = temperature[temperature.size() == outputs ? output : row];
-    const std::int64_t k = top_k[top_k.size() == rows ? row : output];
-    const float p = top_p[top_p.size() == rows ? row : output];
-    const float least = min_p[min_p.size() == rows ? row : output];
+    std::size_t by_row = row;
+    std::size_t by_output = output;
+    if (setting_indices != nullptr) {
+      by_row = by_output = static_cast<std::size_t>(setting_indices[output]);
+      if (by_row >= requests) return {};
+    }
+    // Every load comes before the first use, so that a GPU waits for them all at once.
+    const float given = temperature[temperature.size() == outputs ? by_output : by_row];
+    const float p = top_p[top_p.size() == rows ? by_row : by_output];
+    const float least = min_p[min_p.size() == rows ? by_row : by_output];
+    const std::uint64_t key = seed[by_output];
+    const std::int64_t k = top_k[top_k.size() == rows ? by_row : by_output];
     const std::int64_t at = position[output];
+    const float heat = greedy_top_1 && k == 1 ? 0 : given;
     return {
         .is_valid =
             is_up_to(heat, limits::kTemperature) && is_up_to(p, 1) && is_up_to(least, 1) && at >= 0,
@@ -76,8 +88,7 @@ struct CallSettings {
         .top_p = p,
         .min_p = least,
         .order = order,
-        .random = random_bits(seed[output], static_cast<std::uint64_t>(at),
-                              independent_rows ? output : 0),
+        .random = random_bits(key, static_cast<std::uint64_t>(at), independent_rows ? output : 0),
     };
   }
 };

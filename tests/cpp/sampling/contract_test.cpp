@@ -90,6 +90,63 @@ TEST_P(EveryBackend, ABadPerRowValueSpoilsOnlyItsRow) {
   EXPECT_THAT(result.valid, ElementsAre(1, 0, 0, 0, 0, 0, 0, 0));
 }
 
+TEST_P(EveryBackend, TopKAndPositionsMayBeInt32) {
+  Floats rows(400);
+  for (std::size_t i = 0; i < rows.size(); ++i) rows[i] = static_cast<float>(i % 100) / 64;
+  const std::vector<std::int32_t> narrow = {7, 50, -1, INT32_MAX};
+  const std::vector<std::int64_t> wide(narrow.begin(), narrow.end());
+  const Matrix logits = matrix_of(rows, 4);
+  EXPECT_THAT(run(logits, {.top_k = narrow}).kept_counts, ElementsAre(7, 50, 100, 100));
+  const auto result = run(logits, {.seed = 3, .position = narrow});
+  EXPECT_EQ(result.tokens, run(logits, {.seed = 3, .position = wide}).tokens);
+  EXPECT_THAT(result.valid, ElementsAre(1, 1, 0, 1));
+}
+
+TEST_P(EveryBackend, SettingIndicesPickEachRowsSettings) {
+  Floats rows(200);
+  for (std::size_t i = 0; i < rows.size(); ++i) rows[i] = static_cast<float>(i % 100) / 64;
+  const Matrix logits = matrix_of(rows, 2);
+  const std::vector<std::int64_t> indices = {2, 0};
+  const std::vector<std::int64_t> position = {5, 6};
+  const Floats temperature = {0.5, NAN, 2};
+  const Floats top_p = {1, NAN, 0.5};
+  const Floats min_p = {0.5, NAN, 0};
+  const std::vector<std::int64_t> top_k = {9, 1, 80};
+  const std::vector<std::uint64_t> seed = {11, 12, 13};
+  const auto picked = [](const auto& all) { return std::vector{all[2], all[0]}; };
+  EXPECT_EQ(run(logits, {.temperature = temperature,
+                         .top_k = top_k,
+                         .top_p = top_p,
+                         .min_p = min_p,
+                         .seed = seed,
+                         .position = position,
+                         .setting_indices = indices}),
+            run(logits, {.temperature = picked(temperature),
+                         .top_k = picked(top_k),
+                         .top_p = picked(top_p),
+                         .min_p = picked(min_p),
+                         .seed = picked(seed),
+                         .position = position}));
+}
+
+TEST_P(EveryBackend, ASettingIndexOutOfRangeSpoilsOnlyItsRow) {
+  const Floats rows(8, 0);
+  const std::vector<std::uint64_t> seed = {1, 2};
+  const std::vector<std::int64_t> indices = {1, 2, -1, 0};
+  EXPECT_THAT(run(matrix_of(rows, 4), {.seed = seed, .setting_indices = indices}).valid,
+              ElementsAre(1, 0, 0, 1));
+}
+
+TEST_P(EveryBackend, TopOneIsGreedyOnRequest) {
+  const Floats rows = {1, 3, 3, 1, 3, 3};
+  const Matrix logits = matrix_of(rows, 2);
+  const std::vector<std::int64_t> top_k = {1, 2};
+  const Floats first_is_zero = {0, 0.5};
+  EXPECT_THAT(run(logits, {.temperature = 0.5F, .top_k = top_k}).kept_counts, ElementsAre(2, 2));
+  EXPECT_EQ(run(logits, {.temperature = 0.5F, .top_k = top_k, .seed = 1, .greedy_top_1 = true}),
+            run(logits, {.temperature = first_is_zero, .top_k = top_k, .seed = 1}));
+}
+
 TEST_P(EveryBackend, TheOnlyFiniteLogitIsDrawn) {
   Floats row(100'352, -kInf);
   row[77'777] = -3;

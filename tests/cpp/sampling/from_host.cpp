@@ -20,6 +20,13 @@ class Staging {
 
   template <typename T>
   void move(PerRow<T>& setting) {
+    if constexpr (std::same_as<T, std::int64_t>) {
+      if (setting.is_int32()) {
+        const auto* values = static_cast<const std::int32_t*>(setting.data());
+        setting = copy_of(std::span(values, setting.size()));
+        return;
+      }
+    }
     if (!setting.is_scalar()) setting = copy_of(setting.values());
   }
 
@@ -49,6 +56,7 @@ class Staging {
     move(options.position);
     if (options.seed) move(*options.seed);
     if (options.indices) options.indices = copy_of(*options.indices);
+    if (options.setting_indices) options.setting_indices = copy_of(*options.setting_indices);
     options.token_ids = copy_of(options.token_ids);
     options.launch = launch(workspace_bytes(input, options));
     return options;
