@@ -65,7 +65,7 @@ bool may_need_masses(const Job& job) {
       !one.min_p.is_scalar()) {
     return true;
   }
-  one.indices = nullptr;
+  one.indices = one.setting_indices = nullptr;
   one.rows = 1;
   one.seed = std::uint64_t{0};
   one.position = 0;
@@ -74,7 +74,7 @@ bool may_need_masses(const Job& job) {
 
 template <typename T>
 void check_setting(const Queue& queue, const PerRow<T>& setting, std::string_view name) {
-  if (setting.size() > 0) queue.check_holds(setting.values().data(), name);
+  if (setting.size() > 0) queue.check_holds(setting.data(), name);
 }
 
 void check_matrix(const Queue& queue, const Matrix& matrix, std::string_view name) {
@@ -96,6 +96,7 @@ void check_memory(const Queue& queue, const Job& job) {
   check_setting(queue, call.seed, "seed");
   check_setting(queue, call.position, "position");
   if (call.indices != nullptr) queue.check_holds(call.indices, "indices");
+  if (call.setting_indices != nullptr) queue.check_holds(call.setting_indices, "setting_indices");
   if (call.ids_per_output > 0) queue.check_holds(call.token_ids, "token_ids");
   if (job.rows_out.data != nullptr) queue.check_holds(job.rows_out.data, "the output");
   for_each_field(
