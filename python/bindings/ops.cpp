@@ -80,12 +80,10 @@ void verify(nb::handle draft, bool draft_is_bfloat16, nb::handle tokens, nb::han
   const DraftSeeds seeds = seeds_of(place, seed, offset);
   const Verdicts out{place.span_of<std::int32_t>(chains), place.span_of<std::int32_t>(accepted),
                      place.span_of<std::int32_t>(emitted)};
-  const auto& ids = place.hold<std::int64_t>(tokens);
-  const Drafts drafts{static_cast<std::int64_t>(ids.shape(0)),
-                      static_cast<std::int64_t>(ids.shape(1)),
-                      {static_cast<const std::int64_t*>(ids.data()), ids.size()},
-                      draft_rows.matrix(),
-                      target_rows.matrix()};
+  const DenseArray ids = place.hold(tokens);
+  const Drafts drafts{static_cast<std::int64_t>(ids.shape[0]),
+                      static_cast<std::int64_t>(ids.shape[1]), ids.as<const std::int64_t>(),
+                      draft_rows.matrix(), target_rows.matrix()};
   const Launch launch = place.launch(workspace_bytes(drafts));
   const nb::gil_scoped_release released;
   verify_drafts(drafts, seeds, out, launch);

@@ -3,6 +3,7 @@
 
 #include <nanobind/ndarray.h>
 
+#include <array>
 #include <vector>
 
 #include "base/fail.h"
@@ -11,10 +12,24 @@
 
 namespace rollcast::python {
 
-// Memory on a device, and the tensor of bytes that owns it.
+// Memory on a device, and the tensor that owns it.
 struct DeviceBlock {
   nb::object tensor;
   std::span<std::byte> bytes;
+};
+
+// A borrowed array of settings, ids or outputs, with at most two axes.
+struct DenseArray {
+  void* data;
+  std::size_t item_bytes;
+  std::size_t axes;
+  std::array<std::size_t, 2> shape;  // 1 for an axis that it lacks.
+
+  template <typename T>
+  std::span<T> as() const {
+    if (item_bytes != sizeof(T)) throw nb::type_error("an array has the wrong dtype");
+    return {static_cast<T*>(data), shape[0] * shape[1]};
+  }
 };
 
 // It keeps the call's arrays alive.
@@ -33,25 +48,26 @@ class Place {
 
   // Python has seen to it that the array is here, dense, and of that type.
   template <typename T>
-  const nb::ndarray<nb::ro>& hold(nb::handle array) {
-    const auto& held = arrays_.emplace_back(nb::cast<nb::ndarray<nb::ro>>(array, false));
-    if (held.itemsize() != sizeof(T)) throw nb::type_error("an array has the wrong dtype");
-    return held;
+  std::span<T> span_of(nb::handle array) {
+    return hold(array).as<T>();
   }
 
-  template <typename T>
-  std::span<T> span_of(nb::handle array) {
-    const auto& held = hold<T>(array);
-    // Outputs are arrays that Python has just made, so they may be written.
-    return {const_cast<T*>(static_cast<const T*>(held.data())), held.size()};
-  }
+  // `array` is what `Gpu.export` returns, or speaks DLPack or the buffer protocol.
+  DenseArray hold(nb::handle array);
 
   // `value` is a number, or an array. One with no axes stands for every row.
   template <typename T>
   PerRow<T> per_row(nb::handle value, std::string_view name) {
     if (!PyLong_Check(value.ptr()) && !PyFloat_Check(value.ptr())) {
-      const auto values = span_of<const T>(value);
-      return arrays_.back().ndim() == 0 ? PerRow<T>::shared(values.data()) : values;
+      const DenseArray array = hold(value);
+      const auto setting = [&](auto values) {
+        return array.axes == 0 ? PerRow<T>::shared(values.data()) : PerRow<T>(values);
+      };
+      if constexpr (std::is_same_v<T, std::int64_t>) {
+        if (array.item_bytes == sizeof(std::int32_t))
+          return setting(array.as<const std::int32_t>());
+      }
+      return setting(array.as<const T>());
     }
     if constexpr (std::is_floating_point_v<T>) {
       if (double number = 0; nb::try_cast(value, number)) return static_cast<T>(number);

@@ -100,18 +100,8 @@ def _numbers(value: Any, name: str, dtype: Number, max_axes: int) -> NDArray[Any
         return array.astype(dtype, order="C", copy=False)
 
 
-def _placed(value: Any, name: str, dtype: Number, max_axes: int, gpu: Gpu | None) -> Any:
-    """A dense tensor if it is on the call's GPU already, and otherwise a NumPy array."""
-    if gpu is None or not gpu.holds(value, name):
-        return _numbers(value, name, dtype, max_axes)
-    _check_axes(value, name, max_axes)
-    return gpu.convert(value, name, dtype)
-
-
-def _exported(array: Any, name: str, gpu: Gpu | None) -> object:
-    if gpu is None:
-        return array
-    return gpu.export(gpu.upload(array, name) if isinstance(array, np.ndarray) else array)
+def _exported(array: NDArray[Any], name: str, gpu: Gpu | None) -> object:
+    return array if gpu is None else gpu.export(gpu.upload(array, name), array.shape)
 
 
 def ids(value: Any, name: str, max_axes: int, gpu: Gpu | None, columns: int = 0) -> object:
@@ -119,11 +109,22 @@ def ids(value: Any, name: str, max_axes: int, gpu: Gpu | None, columns: int = 0)
 
     With `columns`, one list for all rows is checked before it goes where the extension cannot look.
     """
-    array = _placed(value, name, np.int64, max_axes, gpu)
-    if columns and isinstance(array, np.ndarray) and array.ndim < 2:
+    if gpu is not None and gpu.holds(value, name):
+        _check_axes(value, name, max_axes)
+        return gpu.export(gpu.convert(value, name, np.int64), value.shape)
+    array = _numbers(value, name, np.int64, max_axes)
+    if columns and array.ndim < 2:
         for stray in array[(array < -1) | (array >= columns)]:
             raise InvalidInputError(f"{name} must be from -1 to {columns - 1}, got {stray}")
     return _exported(array, name, gpu)
+
+
+def _is_one_for_all(shape: tuple[int, ...], name: str, spread: bool) -> bool:
+    if len(shape) > 2:
+        raise InvalidInputError(f"{name} has too many axes: its shape is {list(shape)}")
+    if len(shape) == 2 and shape[1] != 1:  # Engines keep temperatures as [batch, 1].
+        raise InvalidInputError(f"{name} must have one value a row; its shape is {list(shape)}")
+    return not shape or (spread and shape[0] == 1)
 
 
 def setting(value: Any, name: str, dtype: Number, gpu: Gpu | None, spread: bool = False) -> object:
@@ -133,12 +134,11 @@ def setting(value: Any, name: str, dtype: Number, gpu: Gpu | None, spread: bool 
     """
     if type(value) is float or type(value) is int:
         return value
-    array = _placed(value, name, dtype, 2, gpu)
-    if array.ndim == 2 and array.shape[1] != 1:  # Engines keep temperatures as [batch, 1].
-        raise InvalidInputError(
-            f"{name} must have one value a row; its shape is {list(array.shape)}"
-        )
-    if array.ndim == 0 or (spread and len(array) == 1):
-        is_here = isinstance(array, np.ndarray)
-        return array.item() if is_here else _exported(array.reshape(()), name, gpu)
-    return _exported(array if array.ndim == 1 else array.reshape(-1), name, gpu)
+    if gpu is not None and gpu.holds(value, name):
+        shape = value.shape
+        shape = () if _is_one_for_all(shape, name, spread) else shape
+        return gpu.export(gpu.convert(value, name, dtype, takes_int32=dtype is np.int64), shape)
+    array = _numbers(value, name, dtype, 2)
+    if _is_one_for_all(array.shape, name, spread):
+        return array.item()
+    return _exported(array, name, gpu)

@@ -35,6 +35,9 @@ def sample(
     vocab_size: int | None,
     backend: str,
     out: Outputs | None,
+    independent_rows: bool,
+    setting_indices: object,
+    greedy_top_1: bool,
 ) -> Outputs: ...
 def draw(
     source: object,

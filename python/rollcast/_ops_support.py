@@ -54,7 +54,7 @@ def _next_seed(generator: Any, gpu: Gpu | None) -> Any:
     if torch is None:
         return secrets.randbits(64)
     if gpu is not None and (generator is None or generator.device.type != "cpu"):
-        return gpu.fresh_seeds((), generator)
+        return gpu.fresh_seed(generator)
     return operator.index(torch.randint(2**63 - 1, (), generator=generator, device="cpu"))
 
 

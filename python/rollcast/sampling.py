@@ -80,6 +80,10 @@ def sample(
     vocab_size: int | None = None,
     backend: str = "auto",
     out: SampleResult | None = None,
+    *,
+    independent_rows: bool = False,
+    setting_indices: Any = None,
+    greedy_top_1: bool = False,
 ) -> SampleResult:
     """Draws one token for each row of `logits`, and reports the distribution it came from.
 
@@ -105,6 +109,11 @@ def sample(
         vocab_size: Ids from here up are padding, and never count.
         backend: "auto", "cpu", "cuda", "intel_xpu" or "reference".
         out: An earlier result of the same shape, whose arrays are written again.
+        independent_rows: Mixes each row's index into its seed, so that one seed gives equal rows
+            independent draws. A row's token then depends on its place in the batch.
+        setting_indices: [batch], for settings that are kept by request: each row's index into the
+            arrays of `temperature`, `top_k`, `top_p`, `min_p` and `seed`, which have one length.
+        greedy_top_1: A row whose `top_k` is 1 counts as having temperature 0, as in SGLang.
 
     Raises:
         InvalidInputError: For a bad scalar, shape or dtype. A bad per-row value, or a row with a
@@ -112,13 +121,15 @@ def sample(
     """
     source, is_bfloat16, gpu, wrap = borrow(logits)
     if seed is None and gpu is not None and gpu.is_capturing():
-        # One seed would be the same at every replay.
-        seed = gpu.fresh_seeds(logits.shape[:-1])
+        # A seed from the host would be the same at every replay.
+        seed, independent_rows = gpu.fresh_seed(), True
     if out is not None and not hasattr(out, "_outputs"):
         raise InvalidInputError(
             f"out must be a result that `sample` returned, got {type(out).__name__}"
         )
-    columns = logits.shape[-1] if gpu is not None and logits.ndim > 0 else 0
+    if token_ids is not None:
+        columns = logits.shape[-1] if gpu is not None and logits.ndim > 0 else 0
+        token_ids = ids(token_ids, "token_ids", 2, gpu, columns)
     outputs = _core.sample(
         source,
         is_bfloat16,
@@ -132,10 +143,13 @@ def sample(
         order,
         bool(logprobs),
         top_logprobs,
-        None if token_ids is None else ids(token_ids, "token_ids", 2, gpu, columns),
+        token_ids,
         mask_cap,
         vocab_size,
         backend,
         None if out is None else out._outputs,
+        bool(independent_rows),
+        None if setting_indices is None else ids(setting_indices, "setting_indices", 1, gpu),
+        bool(greedy_top_1),
     )
     return SampleResult(outputs, wrap) if out is None else out

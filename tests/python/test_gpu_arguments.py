@@ -5,30 +5,15 @@ import pytest
 import torch
 
 import rollcast
-from rollcast import _arrays, _gpu, ops
+from host_as_gpu import HostAsGpu
+from rollcast import _arrays, ops
 
 LOGITS = torch.randn(4, 300, generator=torch.Generator().manual_seed(0))
 
 
-class HostAsGpu(_gpu.Gpu):
-    capturing = False
-
-    def __init__(self):
-        super().__init__(torch.device("cpu"))
-        self.index = 0
-
-    def stream(self):
-        return 0
-
-    def is_capturing(self):
-        return self.capturing
-
-
 @pytest.fixture(autouse=True)
 def gpu(monkeypatch):
-    posing = HostAsGpu()
-    monkeypatch.setattr(_arrays, "gpu_of", lambda _: posing)
-    return posing
+    return HostAsGpu(monkeypatch)
 
 
 def assert_as_with_numpy(function, *arguments, **keywords):
@@ -61,6 +46,21 @@ def test_results_are_views_of_one_block_of_torchs():
     )
     result = rollcast.sample(LOGITS)
     assert result.tokens.untyped_storage().data_ptr() == result.cutoffs.untyped_storage().data_ptr()
+
+
+def test_settings_that_are_kept_by_request_are_read_there():
+    def fields(*arguments, **keywords):
+        result = rollcast.sample(*arguments, **keywords, greedy_top_1=True)
+        return result.tokens, result.valid, result.kept_counts
+
+    assert_as_with_numpy(
+        fields,
+        LOGITS,
+        top_k=torch.tensor([1, 9, 30], dtype=torch.int32),
+        seed=torch.arange(3),
+        position=torch.tensor(7, dtype=torch.int32),
+        setting_indices=torch.tensor([2, 0, 3, 1], dtype=torch.int32),
+    )
 
 
 def test_the_ops_take_their_settings_there():

@@ -157,11 +157,26 @@ def test_out_reuses_arrays_which_outlive_their_result():
         ({"mask_cap": 1.5}, "mask_cap must be a 64-bit integer, got 1.5"),
         ({"top_logprobs": None}, "top_logprobs must be a 64-bit integer, got None"),
         ({"order": None}, "order must be a string, got None"),
+        ({"setting_indices": [0]}, "setting_indices must have a value for each of the 4 rows"),
+        ({"setting_indices": [0.5] * 4}, "setting_indices must hold 64-bit integers"),
+        (
+            {"setting_indices": [0] * 4, "top_k": [1, 2], "seed": [1, 2, 3]},
+            "seed must be a scalar or have 2 values as top_k has, got 3",
+        ),
     ],
 )
 def test_a_bad_argument_is_named(arguments, cause):
     with pytest.raises(rollcast.InvalidInputError, match=cause):
         rollcast.sample(**{"logits": LOGITS, **arguments})
+
+
+def test_independent_rows_draw_apart_under_one_seed_and_repeat_with_it():
+    def tokens(**options):
+        return rollcast.sample(np.zeros((8, 9999), np.float32), seed=1, **options).tokens.tolist()
+
+    assert len(set(tokens())) == 1
+    assert len(set(tokens(independent_rows=True))) == 8
+    assert tokens(independent_rows=True) == tokens(independent_rows=True)
 
 
 def test_a_result_can_be_pickled_and_numpy_scalars_are_numbers():
