@@ -108,6 +108,21 @@ def test_penalties_and_custom_processors_come_first(engine):
     assert generate(engine, logit_bias={"77": 100})["output_ids"] == [77] * 8
 
 
+def test_a_row_with_nothing_to_draw_from_is_logged(engine, tiny):
+    from sglang.srt.sampling.custom_logit_processor import (  # noqa: PLC0415 - slow.
+        DisallowedTokensLogitsProcessor,
+    )
+
+    fields = {"custom_logit_processor": DisallowedTokensLogitsProcessor.to_str()}
+    everything = {"token_ids": list(range(tiny.a.config.vocab_size))}
+    assert "nothing to draw from" not in engine.log()
+    reply = generate(
+        engine, {**fields, "return_logprob": False}, max_new_tokens=1, custom_params=everything
+    )
+    assert reply["output_ids"] == [0]
+    engine.await_log("nothing to draw from")
+
+
 def check_seeds(engine):
     def seeded(seed):
         return generation(temperature=1.2, top_p=0.95, min_p=0.001, sampling_seed=seed)

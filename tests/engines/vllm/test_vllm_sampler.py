@@ -75,6 +75,13 @@ def test_ties_past_top_k_are_all_in_the_mask(processed):
     assert generate(processed, top_k=3, logit_bias=tied)["sampling_mask"] == [list(tied)] * 4
 
 
+def test_a_row_with_nothing_to_draw_from_is_logged(raw):
+    only_a_stop = {"allowed_token_ids": [70], "stop_token_ids": [70], "min_tokens": 1}
+    assert "nothing to draw from" not in raw.log()
+    assert generate(raw, **only_a_stop, max_tokens=1, logprobs=None)["token_ids"] == [0]
+    raw.await_log("nothing to draw from")
+
+
 def test_a_greedy_row_has_processed_logprobs_over_the_whole_vocabulary(tiny):
     with start(tiny.a_folder, *SAMPLER, *PROCESSED[:2]) as engine:
         assert largest_error(generate(engine, temperature=0), tiny.a) < TOLERANCE

@@ -1,4 +1,7 @@
-"""`--sampling-backend rollcast`: one fused call for a batch's tokens, logprobs and masks."""
+"""`--sampling-backend rollcast`: one fused call for a batch's tokens, logprobs and masks.
+
+SGLang schedules the next batch while the device runs this one, so nothing here may wait for it.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,9 @@ from sglang.srt.layers.logits_processor import SamplingMaskOutput, SamplingMaskS
 from sglang.srt.runtime_context import get_server_args
 
 import rollcast
-from rollcast.engines._results import likeliest_ids, report_invalid_rows
+from rollcast import _gpu
+from rollcast.engines._invalid_rows import InvalidRowLog
+from rollcast.engines._results import likeliest_ids
 from rollcast.errors import Error, UnsupportedError
 
 _LOWEST = torch.finfo(torch.float32).min  # SGLang's stand-in for -inf, which JSON lacks.
@@ -27,6 +32,7 @@ class RollcastSampler(theirs.Sampler):
             rollcast.sample(torch.zeros(1, device=device))
         except Error as error:
             raise UnsupportedError(f"--sampling-backend rollcast on {device}: {error}") from None
+        self.invalid_rows = InvalidRowLog(device, _log)
         _log.info("Sampling with Rollcast %s.", rollcast.__version__)
 
     def forward(
@@ -42,39 +48,43 @@ class RollcastSampler(theirs.Sampler):
         logits, info = logits_output.next_token_logits, sampling_info
         if hasattr(self, "_preprocess_logits"):  # From 1.0 the caller has done it.
             logits = self._preprocess_logits(logits, info)
-        is_greedy = info.top_ks == 1  # Temperature 0 arrives as this.
-        drawn_from, temperatures = logits, info.temperatures.view(-1).masked_fill(is_greedy, 1.0)
+        drawn_from, temperature = logits, info.temperatures
         if self.rl_on_policy_target is not None:  # It rounds as the trainer will.
-            drawn_from = logits.bfloat16().div(temperatures.view(-1, 1)).bfloat16()
-            temperatures = torch.ones_like(temperatures)
+            drawn_from, temperature = logits.bfloat16().div(_divisors(info)).bfloat16(), 1.0
 
         # These modes promise the very bits of torch's log_softmax, as prefill has them.
         is_fused = not (self.enable_deterministic or theirs.SGLANG_RETURN_ORIGINAL_LOGPROB)
         reports = return_logprob and is_fused
-        id_lists = [ids if isinstance(ids, list) else [] for ids in token_ids_logprobs or []]
+        wanted = token_ids_logprobs if reports and token_ids_logprobs else []
+        id_lists = [ids if isinstance(ids, list) else [] for ids in wanted]
         has_masks = info.sampling_mask_batch_indices is not None
+        seeds = getattr(info, "sampling_seeds", getattr(info, "sampling_seed", None))
         result = rollcast.sample(
             drawn_from,
-            temperature=temperatures.masked_fill(is_greedy, 0.0),
+            temperature=temperature,
             top_k=info.top_ks,
             top_p=info.top_ps,
             min_p=info.min_ps,
-            seed=_seeds(info),
+            seed=_shared_seed(logits) if seeds is None else seeds,
             position=positions,
             logprobs=reports,
             top_logprobs=min(max(top_logprobs_nums, default=0), logits.shape[1]) if reports else 0,
-            token_ids=_padded(id_lists) if reports and any(id_lists) else None,
+            token_ids=_padded(id_lists) if any(id_lists) else None,
             mask_cap=min(self.sampling_mask_max_tokens, logits.shape[1]) if has_masks else 0,
+            independent_rows=seeds is None,
+            greedy_top_1=True,  # Temperature 0 arrives as this.
         )
-        report_invalid_rows(result, _log)
+        self.invalid_rows.add(result.valid)
 
-        tokens: torch.Tensor = result.tokens.long()
+        # They stay int32, as from SGLang's own kernels. Masks need them as they were drawn.
+        tokens: torch.Tensor = result.tokens.clone() if has_masks else result.tokens
         self._sync_token_ids_across_tp(tokens, info)
         if reports:
             _report_logprobs(result, drawn_from, logits_output, top_logprobs_nums, id_lists)
         elif return_logprob:
-            scaled = drawn_from / temperatures.view(-1, 1).to(drawn_from.dtype)
-            source = logits if theirs.SGLANG_RETURN_ORIGINAL_LOGPROB else scaled
+            source = logits if theirs.SGLANG_RETURN_ORIGINAL_LOGPROB else drawn_from
+            if not theirs.SGLANG_RETURN_ORIGINAL_LOGPROB and self.rl_on_policy_target is None:
+                source = logits / _divisors(info).to(logits.dtype)
             self.output_logprob_processor.compute_logprobs(
                 source.log_softmax(-1), top_logprobs_nums, token_ids_logprobs, tokens
             ).write_output_to(logits_output)
@@ -104,14 +114,16 @@ class RollcastSampler(theirs.Sampler):
         )
 
 
-def _seeds(info: Any) -> torch.Tensor:
-    seeds: torch.Tensor | None = getattr(
-        info, "sampling_seeds", getattr(info, "sampling_seed", None)
-    )
-    if seeds is not None:
-        return seeds
-    # From the engine's generator, which tensor-parallel ranks keep in step.
-    return torch.randint(2**63 - 1, info.top_ks.shape, device=info.top_ks.device)
+def _shared_seed(logits: torch.Tensor) -> Any:
+    """From the generator of the engine's device, which tensor-parallel ranks keep in step."""
+    gpu = _gpu.gpu_of(logits)
+    return gpu.next_seed() if gpu else torch.randint(2**63 - 1, (), device=logits.device)
+
+
+def _divisors(info: Any) -> torch.Tensor:
+    """The temperatures as [batch, 1], with 1 for greedy rows."""
+    temperatures: torch.Tensor = info.temperatures.view(-1, 1)
+    return temperatures.masked_fill(info.top_ks.view(-1, 1) == 1, 1.0)
 
 
 def _padded(id_lists: list[list[int]]) -> list[list[int]]:
@@ -127,7 +139,8 @@ def _report_logprobs(
     id_lists: list[list[int]],
 ) -> None:
     def rows(lists: torch.Tensor, lengths: list[int]) -> list[torch.Tensor]:
-        return [row[:length] for row, length in zip(lists, lengths, strict=True)]
+        width, pairs = lists.shape[1], zip(lists.unbind(), lengths, strict=True)
+        return [row if length == width else row[:length] for row, length in pairs]
 
     output.next_token_logprobs = result.logprobs
     if result.top_ids is not None:

@@ -1,4 +1,7 @@
-"""`--additional-config '{"rollcast_sampler": true}'`: one fused call, whatever a batch asks for."""
+"""`--additional-config '{"rollcast_sampler": true}'`: one fused call, whatever a batch asks for.
+
+vLLM schedules the next batch while the device runs this one, so nothing here may wait for it.
+"""
 
 from __future__ import annotations
 
@@ -11,12 +14,13 @@ from vllm.v1.outputs import LogprobsTensors
 from vllm.v1.worker.gpu.input_batch import get_num_sampled_and_rejected
 from vllm.v1.worker.gpu.metrics.logits import get_num_nans
 from vllm.v1.worker.gpu.sample.logprob import compute_topk_scores
-from vllm.v1.worker.gpu.sample.output import MAX_COMPACT_SUPPORT, SamplerOutput, SamplingMaskTensors
+from vllm.v1.worker.gpu.sample.output import SamplerOutput, SamplingMaskTensors
 from vllm.v1.worker.gpu.sample.sampler import Sampler
 from vllm.v1.worker.gpu.sample.states import SamplingStates
 
 import rollcast
-from rollcast.engines._results import likeliest_ids, report_invalid_rows
+from rollcast.engines._invalid_rows import InvalidRowLog
+from rollcast.engines._results import likeliest_ids
 from rollcast.errors import Error, UnsupportedError
 
 _log = logging.getLogger("vllm.rollcast")  # vLLM shows only loggers under its own.
@@ -33,7 +37,7 @@ def replace_sampler(runner: Any, config: Any) -> None:
         rollcast.sample(torch.zeros(1, device=runner.device))
     except Error as error:
         raise UnsupportedError(f"rollcast_sampler on {runner.device}: {error}") from None
-    load_model = runner.load_model
+    load_model, invalid_rows = runner.load_model, InvalidRowLog(runner.device, _log)
 
     def load_model_and_replace(*arguments: Any, **keywords: Any) -> None:
         load_model(*arguments, **keywords)
@@ -45,6 +49,7 @@ def replace_sampler(runner: Any, config: Any) -> None:
                 f"rollcast_sampler replaces the V2 model runner's plain sampler, not {found}"
             )
         sampler.__class__, sampler.sampling_states.__class__ = RollcastSampler, _FusedStates
+        sampler.invalid_rows = invalid_rows
         _log.info("Sampling with Rollcast %s.", rollcast.__version__)
 
     runner.load_model = load_model_and_replace
@@ -68,20 +73,25 @@ class _FusedStates(SamplingStates):
 
 
 class RollcastSampler(Sampler):
+    invalid_rows: InvalidRowLog
+
     def __call__(self, logits: torch.Tensor, input_batch: Any) -> Any:
         batch, states = input_batch, self.sampling_states
         requests, positions = batch.expanded_idx_mapping, batch.positions[batch.logits_indices]
-        adjusted = self.apply_sampling_params(  # Biases, penalties and the like.
-            logits,
-            requests,
-            batch.idx_mapping,
-            batch.idx_mapping_np,
-            positions,
-            batch.input_ids[batch.logits_indices],
-            batch.expanded_local_pos,
-            batch.seq_lens_cpu_upper_bound.numpy(),
-            skip_top_k_top_p=True,
-        )
+        adjusted = logits
+        # vLLM checks this too, but only after the launch that gathers the input ids.
+        if self.needs_logits_processing[batch.idx_mapping_np].any():
+            adjusted = self.apply_sampling_params(  # Biases, penalties and the like.
+                logits,
+                requests,
+                batch.idx_mapping,
+                batch.idx_mapping_np,
+                positions,
+                batch.input_ids[batch.logits_indices],
+                batch.expanded_local_pos,
+                batch.seq_lens_cpu_upper_bound.numpy(),
+                skip_top_k_top_p=True,
+            )
         dims = self.get_logprobs_dims(batch.idx_mapping_np)
         is_fused = (
             dims is not None
@@ -90,37 +100,36 @@ class RollcastSampler(Sampler):
             and self.trace_replay_state is None
         )
         listed = dims[0] if is_fused else 0
-        mask_width = 0
-        if self.return_sampling_mask:
-            mask_width = min(
-                int(np.max(states.top_k.np[batch.idx_mapping_np])), MAX_COMPACT_SUPPORT
-            )
-        temperatures = states.temperature.gpu[requests]
         result = rollcast.sample(
             adjusted,
-            temperature=temperatures,
-            top_k=states.top_k.gpu[requests],
-            top_p=states.top_p.gpu[requests],
-            min_p=states.min_p.gpu[requests],
-            seed=states.seeds.gpu[requests],
+            temperature=states.temperature.gpu,
+            top_k=states.top_k.gpu,
+            top_p=states.top_p.gpu,
+            min_p=states.min_p.gpu,
+            seed=states.seeds.gpu,
             position=positions,
             order="min_p_first",
             logprobs=is_fused,
             top_logprobs=min(listed, logits.shape[1]),
-            mask_cap=mask_width,
+            setting_indices=requests,
         )
-        report_invalid_rows(result, _log)
-        draw = _Draw(result, adjusted, temperatures)
+        self.invalid_rows.add(result.valid)
 
-        tokens = result.tokens.long()
+        tokens = result.tokens.long()  # Its pipeline stages insist on int64.
         if self.trace_replay_state is not None:
             self.trace_replay_state.apply_trace(tokens, batch.idx_mapping)
         scores = None
         if is_fused:
+            draw = _Draw(result, adjusted, states.temperature.gpu[requests])
             scores = draw.processed_logprobs(tokens)
         elif dims is not None:
+            scored = logits
+            if self.logprobs_mode.startswith("processed"):
+                scored = _Draw(
+                    result, adjusted, states.temperature.gpu[requests]
+                ).processed_logits()
             scores = compute_topk_scores(
-                draw.processed_logits() if self.logprobs_mode.startswith("processed") else logits,
+                scored,
                 dims[0],
                 tokens,
                 logprob_token_ids_state=self.logprob_token_ids_state,
@@ -136,14 +145,28 @@ class RollcastSampler(Sampler):
             batch.idx_mapping,
             self.req_states.prefill_len.gpu,
         )
+        masks = None
+        if self.return_sampling_mask:
+            width = int(np.max(states.top_k.np[batch.idx_mapping_np]))
+            masks = SamplingMaskTensors.from_logits(
+                _finite_where_kept(result, adjusted), batch.cu_num_logits, sampled, width
+            )
         return SamplerOutput(
             sampled_token_ids=tokens.view(-1, 1),
             logprobs_tensors=scores,
             num_nans=get_num_nans(logits) if self.compute_nans else None,
             num_sampled=sampled,
             num_rejected=rejected,
-            sampling_mask_tensors=draw.masks(batch.cu_num_logits, sampled) if mask_width else None,
+            sampling_mask_tensors=masks,
         )
+
+
+def _finite_where_kept(result: rollcast.SampleResult, logits: torch.Tensor) -> torch.Tensor:
+    """What vLLM makes masks from. It refuses greedy requests when it returns masks.
+
+    `mask_ids` would not do: ties can overflow it, and the host cannot see that without waiting.
+    """
+    return torch.where(logits >= result.cutoffs.view(-1, 1), logits.new_zeros(()), -torch.inf)
 
 
 class _Draw:
@@ -172,14 +195,3 @@ class _Draw:
             logprobs = torch.cat([chosen, top], 1)
             ids = torch.cat([ids, likeliest_ids(result, self._logits)], 1)
         return LogprobsTensors(ids, logprobs, ranks)
-
-    def masks(self, first_rows: torch.Tensor, sampled: torch.Tensor) -> Any:
-        ids, counts = self._result.mask_ids, self._result.kept_counts
-        (rows, width), vocab = ids.shape, self._logits.shape[1]
-        if (counts > width).any():  # Only then does vLLM read a bit for every token.
-            return SamplingMaskTensors.from_logits(
-                self.processed_logits(), first_rows, sampled, width
-            )
-        rising = ids.masked_fill(ids < 0, vocab).sort().values
-        bits = torch.empty((rows, 0), dtype=torch.uint8, device=ids.device)
-        return SamplingMaskTensors(rising, bits, (counts * (sampled > 0)).int(), vocab)
