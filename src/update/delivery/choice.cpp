@@ -87,11 +87,10 @@ class Chooser {
     for (const std::size_t tensor : tensors_) own.wanted[tensor / 8] |= bit_of(tensor);
     const auto failure = failure_of([&] {
       std::vector<std::shared_ptr<Device>> devices;
-      std::size_t free = SIZE_MAX;
       for (const std::string& key : setup_.links.worker_keys()) {
-        free = std::min(free, devices.emplace_back(setup_.garage.device_with(key))->free_bytes());
+        devices.push_back(setup_.garage.device_with(key));
+        own.budget = std::min(own.budget, budget_on(*devices.back()));
       }
-      own.budget = static_cast<std::uint64_t>(setup_.memory_fraction * static_cast<double>(free));
       lanes_ = std::make_unique<Lanes>(setup_.links, std::move(devices));
     });
     if (failure) obstacle_ = *failure;
@@ -100,6 +99,23 @@ class Chooser {
       own.place = setup_.station.placement().host + lanes_->device(0).key();
     }
     return own;
+  }
+
+  std::uint64_t budget_on(Device& device) const {
+    const auto free = static_cast<double>(device.free_bytes());
+    return static_cast<std::uint64_t>(setup_.memory_fraction * free);
+  }
+
+  // Joining takes device memory that the bids counted as free: NCCL's is hundreds of megabytes.
+  void measure_budget_again() {
+    std::uint64_t own = budget_;
+    failure_of([&] { own = budget_on(lanes_->device(0)); });
+    WireWriter out;
+    out.put(own);
+    budget_ = SIZE_MAX;
+    for (const Bytes& said : council_.hear(out.take())) {
+      budget_ = std::min<std::size_t>(budget_, WireReader(said).get<std::uint64_t>());
+    }
   }
 
   Collective* own_collective() {
@@ -154,6 +170,7 @@ class Chooser {
     if (circle_.token != 0 && std::ranges::all_of(bids_, is_ours)) return true;
     const auto failure = join(setup_, *collective_, me_, circle_);
     if (failure) give_up_broadcasting(*failure);
+    measure_budget_again();
     return !failure;
   }
 

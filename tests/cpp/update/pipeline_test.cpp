@@ -209,6 +209,16 @@ TEST_F(PipelineOnDoubles, TheRankWithTheLeastFreeMemoryDecidesTheStages) {
   expect_an_update("broadcast1");
 }
 
+TEST_F(PipelineOnDoubles, WhatTheCollectiveTakesForItselfIsNotCountedAsFree) {
+  SKIP_UNLESS(tested_kind() == "cuda");
+  ranks->bucket_bytes = 0;
+  const std::size_t largest = first.bytes["embed"].size();
+  const Buffer others = fill(2, largest * 7);
+  const ScopedVariable taken("NCCL_BUFFSIZE", std::to_string(largest * 2));
+  // Half of what is left holds two buckets, both when the communicator is new and when it is kept.
+  for (int round = 0; round < 2; ++round) expect_an_update("broadcast1", {.memory_fraction = 0.5});
+}
+
 TEST_F(PipelineOnDoubles, AnAllocationThatFailsAnywhereCostsOnlySpeed) {
   expect_an_update("broadcast3");
   for (int skip = 0; skip < 4; ++skip) {

@@ -1,6 +1,7 @@
 // Stands in for libnccl.so.2, with non-blocking communicators only.
 #include <unistd.h>
 
+#include <cstdlib>
 #include <set>
 #include <utility>
 
@@ -16,12 +17,21 @@ struct ncclComm {
   // The real one launches a group on a thread. This one does so when it is next asked how it is.
   std::vector<std::function<bool()>> unlaunched;
   int polls_to_launch = 0;
+  void* buffers = nullptr;
   pid_t thread = ::gettid();  // Older releases need it to outlive each call.
 };
 
 namespace {
 
 thread_local int open_groups = 0;
+
+// The real one takes hundreds of megabytes when it first connects. This one takes NCCL_BUFFSIZE.
+bool take_buffers(ncclComm& communicator) {
+  const char* bytes = std::getenv("NCCL_BUFFSIZE");  // NOLINT(concurrency-mt-unsafe)
+  if (bytes == nullptr || communicator.buffers != nullptr) return true;
+  communicator.buffers = sim::allocate(communicator.device, std::stoul(bytes));
+  return communicator.buffers != nullptr;
+}
 
 }  // namespace
 
@@ -65,6 +75,7 @@ ncclResult_t ncclCommAbort(ncclComm_t communicator) {
   if (communicator->thread != ::gettid()) sim::violate("a communicator has changed threads");
   if (communicator->clique) communicator->clique->abort();
   for (CUstream stream : communicator->streams) stream->queue.wait();
+  if (communicator->buffers != nullptr) sim::release(communicator->buffers);
   delete communicator;
   return ncclSuccess;
 }
@@ -85,6 +96,7 @@ ncclResult_t ncclBroadcast(const void* from, void* to, std::size_t count, ncclDa
     sim::violate("using a communicator that is not ready");
     return ncclInvalidUsage;
   }
+  if (!take_buffers(*communicator)) return ncclUnhandledCudaError;
   communicator->streams.insert(stream);
   communicator->polls_to_launch = 1;
   communicator->unlaunched.emplace_back(
