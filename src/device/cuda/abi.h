@@ -23,6 +23,7 @@ enum CUresult : int {
   CUDA_ERROR_LAUNCH_FAILED = 719,
   CUDA_ERROR_NOT_PERMITTED = 800,
   CUDA_ERROR_NOT_SUPPORTED = 801,
+  CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED = 900,
 };
 using CUdevice = int;
 using CUdeviceptr = unsigned long long;
@@ -37,6 +38,10 @@ enum : unsigned {
   CU_STREAM_NON_BLOCKING = 1,
   CU_MEMHOSTREGISTER_PORTABLE = 1,
   CU_MEMHOSTREGISTER_READ_ONLY = 8,
+};
+enum CUstreamCaptureMode : int {
+  CU_STREAM_CAPTURE_MODE_GLOBAL = 0,
+  CU_STREAM_CAPTURE_MODE_RELAXED = 2
 };
 enum CUmemAllocationType : int {
   CU_MEM_ALLOCATION_TYPE_INVALID,
@@ -107,6 +112,7 @@ CUresult cuDevicePrimaryCtxRelease_v2(CUdevice);
 CUresult cuCtxPushCurrent_v2(CUcontext);
 CUresult cuCtxPopCurrent_v2(CUcontext*);
 CUresult cuCtxSynchronize();
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode*);
 CUresult cuMemGetInfo_v2(std::size_t*, std::size_t*);
 CUresult cuMemAlloc_v2(CUdeviceptr*, std::size_t);
 CUresult cuMemFree_v2(CUdeviceptr);

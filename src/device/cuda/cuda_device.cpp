@@ -70,16 +70,7 @@ class CudaDevice final : public Device {
     return free;
   }
 
-  Buffer allocate(std::size_t bytes) override {
-    const Current current(*context_);
-    CUdeviceptr address = 0;
-    check(driver().cuMemAlloc_v2(&address, std::max<std::size_t>(bytes, 1)),
-          fmt::format("allocate {} bytes", bytes));
-    return {pointer_to(address), [context = context_](std::byte* memory) {
-              const Current freeing(*context, std::nothrow);
-              driver().cuMemFree_v2(address_of(memory));
-            }};
-  }
+  Buffer allocate(std::size_t bytes) override { return cuda::allocate(context_, bytes); }
 
   std::unique_ptr<Stream> new_stream() override { return std::make_unique<CudaStream>(context_); }
 

@@ -73,13 +73,16 @@ ExportedMemory CudaSharing::allocate_for(std::int64_t /*importer*/, std::size_t 
   check(driver().cuMemExportToShareableHandle(&fd, handle, kByDescriptor, 0), "export memory");
   Descriptor descriptor(fd);
   ::fcntl(fd, F_SETFD, FD_CLOEXEC);
-  const auto free = [region, context = context_](std::byte*) mutable {
-    // As cuMemFree does by itself: the engine's kernels may still be reading it.
-    const Current freeing(*context, std::nothrow);
-    driver().cuCtxSynchronize();
+  // The engine's kernels may still read this when it is freed, and cuMemUnmap does not wait for
+  // them. cuCtxSynchronize would, but it invalidates a graph capture on any thread, and the driver
+  // cannot be asked whether there is one. cuMemFree waits too and spares the capture, so a page of
+  // ordinary memory is freed first. It is allocated now, since there may be no room then.
+  std::shared_ptr<void> fence = allocate(context_, in_whole_pages(1));
+  auto free = [region, fence = std::move(fence)](std::byte*) mutable {
+    fence.reset();
     region.reset();
   };
-  return {{region->map(), free}, {{}, std::move(descriptor)}};
+  return {{region->map(), std::move(free)}, {{}, std::move(descriptor)}};
 }
 
 Buffer CudaSharing::open(const MemoryTicket& ticket, std::size_t bytes) {

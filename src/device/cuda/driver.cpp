@@ -36,11 +36,26 @@ Current::Current(Context& context) {
 }
 
 Current::Current(Context& context, std::nothrow_t) noexcept
-    : entered_(driver().cuCtxPushCurrent_v2(context.context_) == CUDA_SUCCESS) {}
+    : entered_(driver().cuCtxPushCurrent_v2(context.context_) == CUDA_SUCCESS) {
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  if (driver().cuThreadExchangeStreamCaptureMode(&mode) == CUDA_SUCCESS) mode_to_restore_ = mode;
+}
 
 Current::~Current() {
+  if (mode_to_restore_) driver().cuThreadExchangeStreamCaptureMode(&*mode_to_restore_);
   CUcontext left = nullptr;
   if (entered_) driver().cuCtxPopCurrent_v2(&left);
+}
+
+Buffer allocate(std::shared_ptr<Context> context, std::size_t bytes) {
+  const Current current(*context);
+  CUdeviceptr address = 0;
+  check(driver().cuMemAlloc_v2(&address, std::max<std::size_t>(bytes, 1)),
+        fmt::format("allocate {} bytes", bytes));
+  return {pointer_to(address), [context = std::move(context)](std::byte* memory) {
+            const Current freeing(*context, std::nothrow);
+            driver().cuMemFree_v2(address_of(memory));
+          }};
 }
 
 OwnedStream::OwnedStream(std::shared_ptr<Context> context) : context_(std::move(context)) {

@@ -4,10 +4,12 @@
 #include <bit>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string_view>
 
 #include "base/shared_library.h"
 #include "device/cuda/abi.h"
+#include "rollcast/device.h"
 
 namespace rollcast::cuda {
 
@@ -21,7 +23,7 @@ namespace rollcast::cuda {
   X(cuMemcpyHtoDAsync_v2) X(cuMemcpyDtoHAsync_v2) X(cuMemcpyDtoDAsync_v2)                         \
   X(cuMemGetAllocationGranularity) X(cuMemCreate) X(cuMemRelease) X(cuMemExportToShareableHandle) \
   X(cuMemImportFromShareableHandle) X(cuMemAddressReserve) X(cuMemAddressFree) X(cuMemMap)        \
-  X(cuMemUnmap) X(cuMemSetAccess)
+  X(cuMemUnmap) X(cuMemSetAccess) X(cuThreadExchangeStreamCaptureMode)
 // clang-format on
 
 struct Driver {
@@ -65,6 +67,8 @@ class Current {
  public:
   explicit Current(Context& context);
   // For destructors, where the context has been entered before, and may have died with the process.
+  // A destructor can run during an engine's graph capture, so this also puts the thread in the
+  // relaxed capture mode. In any other, freeing memory would fail and invalidate the capture.
   Current(Context& context, std::nothrow_t) noexcept;
   Current(const Current&) = delete;
   Current& operator=(const Current&) = delete;
@@ -72,7 +76,11 @@ class Current {
 
  private:
   bool entered_ = true;
+  std::optional<CUstreamCaptureMode> mode_to_restore_;
 };
+
+// Freeing it waits for all work on the device, and leaves a graph capture valid.
+Buffer allocate(std::shared_ptr<Context> context, std::size_t bytes);
 
 // A stream that does not wait for the default one. Its destructor waits for its work.
 class OwnedStream {

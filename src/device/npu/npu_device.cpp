@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "device/kind.h"
+#include "device/npu/allocation.h"
 #include "device/npu/hccl_collective.h"
 #include "device/npu/npu_key.h"
 #include "device/npu/npu_sharing.h"
@@ -64,7 +65,7 @@ class NpuDevice final : public Device {
     return free;
   }
 
-  Buffer allocate(std::size_t bytes) override { return context_.allocate(bytes); }
+  Buffer allocate(std::size_t bytes) override { return npu::allocate(context_, bytes); }
 
   std::unique_ptr<Stream> new_stream() override { return std::make_unique<NpuStream>(context_); }
 

@@ -5,23 +5,12 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "device/npu/allocation.h"
 
 namespace rollcast::npu {
 namespace {
 
 using Key = std::array<char, 65>;  // Text, with its terminator. The size is the only one allowed.
-
-// The exporter and the importer both close the key. `allocation`, if any, is freed after that.
-Buffer closing(Context context, const Key& key, void* memory, std::shared_ptr<void> allocation) {
-  return {static_cast<std::byte*>(memory),
-          [context, key, allocation = std::move(allocation)](std::byte*) mutable {
-            context.try_run([&] {
-              Context::settle();
-              acl().aclrtIpcMemClose(key.data());
-            });
-            allocation.reset();
-          }};
-}
 
 }  // namespace
 
@@ -31,14 +20,20 @@ ExportedMemory NpuSharing::allocate_for(std::int64_t importer, std::size_t bytes
          importer);
   }
   const std::size_t size = std::max<std::size_t>(bytes, 1);
-  const std::shared_ptr<void> allocation = context_.allocate(size);
+  std::shared_ptr<std::byte> allocation = allocate(context_, size);
   Key key{};
   context_.run([&] {
     check(acl().aclrtIpcMemGetExportKey(allocation.get(), size, key.data(), key.size(),
                                         ACL_RT_IPC_MEM_EXPORT_FLAG_DEFAULT),
           "export memory");
   });
-  Buffer buffer = closing(context_, key, allocation.get(), allocation);
+  Buffer buffer(allocation.get(), [context = context_, key, allocation](std::byte*) mutable {
+    // The allocation is freed with this call, after its key is closed.
+    release_when_idle(context, [key, allocation = std::move(allocation)] {
+      return acl().aclrtIpcMemClose(key.data());
+    });
+  });
+  allocation.reset();
   auto pid = static_cast<std::int32_t>(importer);
   context_.run([&] {
     check(acl().aclrtIpcMemSetImportPid(key.data(), &pid, 1),
@@ -57,7 +52,10 @@ Buffer NpuSharing::open(const MemoryTicket& ticket, std::size_t /*bytes*/) {
     check(acl().aclrtIpcMemImportByKey(&memory, key.data(), ACL_RT_IPC_MEM_IMPORT_FLAG_DEFAULT),
           "import another process's memory");
   });
-  return closing(context_, key, memory, nullptr);
+  // No kernel uses an import, and the exporter counts on its being closed at once.
+  return {static_cast<std::byte*>(memory), [context = context_, key](std::byte*) {
+            context.try_run([&] { acl().aclrtIpcMemClose(key.data()); });
+          }};
 }
 
 }  // namespace rollcast::npu

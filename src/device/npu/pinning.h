@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/npu/runtime.h"
+#include "rollcast/device.h"
 
 namespace rollcast::npu {
 

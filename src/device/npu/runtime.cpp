@@ -71,26 +71,6 @@ std::int32_t Context::host_pid() const {
   return pid;
 }
 
-Buffer Context::allocate(std::size_t bytes) const {
-  void* address = nullptr;
-  run([&] {
-    check(acl().aclrtMalloc(&address, std::max<std::size_t>(bytes, 1), ACL_MEM_MALLOC_HUGE_FIRST),
-          fmt::format("allocate {} bytes", bytes));
-  });
-  return {static_cast<std::byte*>(address), [context = *this](std::byte* memory) {
-            context.try_run([memory] {
-              settle();
-              acl().aclrtFree(memory);
-            });
-          }};
-}
-
-// The wait has a bound, because a broadcast whose peer has died is work on the device too.
-void Context::settle() {
-  constexpr std::chrono::duration<std::int32_t, std::milli> kPatience = limits::kPromptReply;
-  acl().aclrtSynchronizeDeviceWithTimeout(kPatience.count());
-}
-
 OwnedStream::OwnedStream(Context context) : context_(context) {
   context_.run([this] { check(acl().aclrtCreateStream(&stream_), "make a stream"); });
 }

@@ -7,7 +7,6 @@
 
 #include "base/shared_library.h"
 #include "device/npu/abi.h"
-#include "rollcast/device.h"
 
 namespace rollcast::npu {
 
@@ -57,12 +56,6 @@ class Context {
 
   // This process's id as the driver knows it, which in a container is not its own.
   std::int32_t host_pid() const;
-
-  Buffer allocate(std::size_t bytes) const;
-
-  // Gives what is running on the device, such as an engine's kernels, some time to end. ACL takes
-  // memory away without doing so. For calls in `run`.
-  static void settle();
 
  private:
   int index_;

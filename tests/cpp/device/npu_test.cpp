@@ -148,11 +148,6 @@ TEST_F(Npu, TheDoubleObjectsWhenAnExporterClosesFirst) {
   EXPECT_THAT(simulator::take_violations(), ElementsAre("freeing memory whose key is still open"));
 }
 
-TEST_F(Npu, FreeingWaitsForTheEnginesKernels) {
-  tested_device()->allocate(1);
-  EXPECT_EQ(simulator::total("device wait"), 1);
-}
-
 TEST(NpuPinning, TakesAKernelAfter5Point10) {
   for (const char* old : {"4.19.90-2107", "5.4.0", "5.10.0-60.18.0.50.oe2203.aarch64", ""}) {
     EXPECT_FALSE(kernel_can_pin(old)) << old;

@@ -193,7 +193,9 @@ TEST_F(PipelineOnDoubles, ThreeBucketsAndTheLargestTensorAreAllItTakesAndAreGone
   }
   expect_an_update("broadcast3");
   const std::size_t resident = simulator::settings().memory_bytes - before[3];
-  EXPECT_LE(simulator::peak_bytes(3) - resident, 3 * kBucketBytes + first.bytes["embed"].size());
+  const std::size_t fence = tested_kind() == "cuda" ? 1 << 16 : 0;  // A page beside the slot.
+  EXPECT_LE(simulator::peak_bytes(3) - resident,
+            3 * kBucketBytes + first.bytes["embed"].size() + fence);
 }
 
 TEST_F(PipelineOnDoubles, TheRankWithTheLeastFreeMemoryDecidesTheStages) {
@@ -221,9 +223,10 @@ TEST_F(PipelineOnDoubles, WhatTheCollectiveTakesForItselfIsNotCountedAsFree) {
 
 TEST_F(PipelineOnDoubles, AnAllocationThatFailsAnywhereCostsOnlySpeed) {
   expect_an_update("broadcast3");
-  for (int skip = 0; skip < 4; ++skip) {
+  const int allocations = tested_kind() == "cuda" ? 4 : 3;  // There a slot takes two.
+  for (int skip = 0; skip <= allocations; ++skip) {
     simulator::inject({Fault::allocate, 1, skip, 1});
-    expect_an_update(skip < 3 ? "broadcast1" : "broadcast3");
+    expect_an_update(skip < allocations ? "broadcast1" : "broadcast3");
     simulator::reset();
   }
   simulator::inject({Fault::allocate, 1});

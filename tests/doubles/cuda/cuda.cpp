@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "cuda/context.h"
+#include "simulator/engine.h"
 
 namespace sim = rollcast::simulator;
 using sim::Fault;
@@ -20,6 +21,7 @@ constexpr std::size_t kPage = 1 << 16;
 
 std::array<CUctx_st, sim::kDevices> contexts;
 thread_local std::vector<CUcontext> stack;
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 // The simulator picks its own addresses, so a reservation takes those of the memory that this
 // thread last made or imported.
@@ -35,6 +37,15 @@ CUresult in_context(Body body) {
   if (device >= 0) return body(device);
   sim::violate("a call that needs a current context has none");
   return CUDA_ERROR_INVALID_CONTEXT;
+}
+
+// For the calls that NVIDIA names "potentially unsafe" during a capture.
+bool invalidates_a_capture() {
+  if (capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED || !sim::is_capturing(current_device())) {
+    return false;
+  }
+  sim::violate("a call outside the relaxed mode has invalidated a graph capture");
+  return true;
 }
 
 CUresult status(bool is_good, CUresult otherwise = CUDA_ERROR_INVALID_VALUE) {
@@ -116,8 +127,23 @@ CUresult cuCtxPopCurrent_v2(CUcontext* context) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  std::swap(*mode, capture_mode);
+  sim::track("relaxed thread", (capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED ? 1 : 0) -
+                                   (*mode == CU_STREAM_CAPTURE_MODE_RELAXED ? 1 : 0));
+  return CUDA_SUCCESS;
+}
+
+// No thread may call it during a capture, in any mode.
 CUresult cuCtxSynchronize() {
-  return in_context([](int) { return CUDA_SUCCESS; });
+  return in_context([](int device) {
+    if (sim::is_capturing(device)) {
+      sim::violate("waiting for the context has invalidated a graph capture");
+      return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    }
+    sim::finish_kernels(device);
+    return CUDA_SUCCESS;
+  });
 }
 
 CUresult cuMemGetInfo_v2(std::size_t* free, std::size_t* total) {
@@ -129,6 +155,7 @@ CUresult cuMemGetInfo_v2(std::size_t* free, std::size_t* total) {
 }
 
 CUresult cuMemAlloc_v2(CUdeviceptr* address, std::size_t bytes) {
+  if (invalidates_a_capture()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   return in_context([&](int device) {
     *address = std::bit_cast<CUdeviceptr>(sim::allocate(device, bytes));
     return bytes == 0 ? CUDA_ERROR_INVALID_VALUE : status(*address != 0, CUDA_ERROR_OUT_OF_MEMORY);
@@ -136,7 +163,11 @@ CUresult cuMemAlloc_v2(CUdeviceptr* address, std::size_t bytes) {
 }
 
 CUresult cuMemFree_v2(CUdeviceptr address) {
-  return in_context([&](int) { return status(sim::release(pointer(address))); });
+  if (invalidates_a_capture()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  return in_context([&](int device) {
+    sim::finish_kernels(device);
+    return status(sim::release(pointer(address)));
+  });
 }
 
 CUresult cuMemHostRegister_v2(void* host, std::size_t bytes, unsigned /*flags*/) {
@@ -154,6 +185,7 @@ extern "C" CUresult cuMemHostGetFlags(unsigned* flags, void* host) {
 }
 
 CUresult cuMemHostUnregister(void* host) {
+  if (invalidates_a_capture()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   return in_context(
       [&](int) { return status(sim::unpin(host), CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED); });
 }
@@ -176,6 +208,7 @@ CUresult cuStreamQuery(CUstream stream) {
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
+  if (invalidates_a_capture()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   return status(stream->queue.wait(), CUDA_ERROR_LAUNCH_FAILED);
 }
 

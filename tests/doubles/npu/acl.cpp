@@ -8,6 +8,7 @@
 
 #include "base/descriptor.h"
 #include "npu/context.h"
+#include "simulator/engine.h"
 
 namespace sim = rollcast::simulator;
 using namespace sim::ascend;
@@ -90,11 +91,15 @@ aclError aclrtDeviceGetBareTgid(std::int32_t* pid) {
   });
 }
 
-// There are no kernels to wait for, and waiting for the streams would hide a caller that does not.
+// Waiting for the streams too would hide a caller that does not. During a capture the real one
+// waits for nothing, and leaves the capture valid.
 aclError aclrtSynchronizeDeviceWithTimeout(std::int32_t milliseconds) {
   if (milliseconds <= 0) sim::violate("waiting for the whole device with no bound");
-  sim::tally("device wait");
-  return on_device([](int) { return ACL_SUCCESS; });
+  return on_device([](int device) {
+    if (sim::is_capturing(device)) return status(false, ACL_ERROR_RT_STREAM_CAPTURED);
+    sim::finish_kernels(device);
+    return status(true);
+  });
 }
 
 aclError aclrtGetMemInfo(aclrtMemAttr kind, std::size_t* free, std::size_t* total) {

@@ -27,7 +27,8 @@ struct Machine {
   std::vector<std::string> violations;
   std::map<const std::byte*, Block> blocks;
   std::map<const std::byte*, std::size_t> pins;
-  std::list<Range> in_use;  // By pending work.
+  std::list<Range> in_use;                            // By pending work.
+  std::multimap<int, std::shared_ptr<void>> kernels;  // The engine's, by device.
   std::map<int, std::size_t> used;
   std::map<int, std::size_t> peak;
 };

@@ -6,6 +6,7 @@
 #include <bit>
 #include <map>
 
+#include "simulator/engine.h"
 #include "simulator/state.h"
 #include "xpu/machine.h"
 
@@ -140,6 +141,7 @@ ze_result_t zeMemFreeExt(ze_context_handle_t context, const ze_memory_free_ext_d
   rule(how->stype == ZE_STRUCTURE_TYPE_MEMORY_FREE_EXT_DESC &&
            how->freePolicy == ZE_DRIVER_MEMORY_FREE_POLICY_EXT_FLAG_BLOCKING_FREE,
        "a free that does not wait for the engine's kernels");
+  sim::finish_kernels(sim::device_at(address, 1));
   return release(context, address, false);
 }
 
