@@ -32,6 +32,8 @@ enum ze_structure_type_t : unsigned {
   ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC = 0x15,
   ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES = 0x17,
   ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_DESC = 0x18,
+  ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_IMPORT_FD = 0x19,
+  ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_FD = 0x1a,
   ZE_STRUCTURE_TYPE_MEMORY_FREE_EXT_DESC = 0x1000a,
   ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC = 0x20001,
 };
@@ -66,9 +68,6 @@ struct ze_device_uuid_t {
 };
 struct zes_uuid_t {
   uint8_t id[16];
-};
-struct ze_ipc_mem_handle_t {
-  char data[64];
 };
 struct ze_device_properties_t {
   ze_structure_type_t stype;
@@ -113,6 +112,13 @@ struct ze_device_mem_alloc_desc_t {
 };
 using ze_relaxed_allocation_limits_exp_desc_t = ze_context_desc_t;
 using ze_external_memory_export_desc_t = ze_context_desc_t;
+struct ze_external_memory_import_fd_t {
+  ze_structure_type_t stype;
+  const void* pNext;
+  uint32_t flags;
+  int fd;
+};
+using ze_external_memory_export_fd_t = ze_external_memory_import_fd_t;
 struct ze_memory_free_ext_desc_t {
   ze_structure_type_t stype;
   const void* pNext;
@@ -158,11 +164,6 @@ ze_result_t zeMemFree(ze_context_handle_t, void*);
 ze_result_t zeMemFreeExt(ze_context_handle_t, const ze_memory_free_ext_desc_t*, void*);
 ze_result_t zeMemGetAllocProperties(ze_context_handle_t, const void*,
                                     ze_memory_allocation_properties_t*, ze_device_handle_t*);
-ze_result_t zeMemGetIpcHandle(ze_context_handle_t, const void*, ze_ipc_mem_handle_t*);
-ze_result_t zeMemPutIpcHandle(ze_context_handle_t, ze_ipc_mem_handle_t);
-ze_result_t zeMemOpenIpcHandle(ze_context_handle_t, ze_device_handle_t, ze_ipc_mem_handle_t,
-                               uint32_t, void**);
-ze_result_t zeMemCloseIpcHandle(ze_context_handle_t, const void*);
 ze_result_t zeCommandListCreateImmediate(ze_context_handle_t, ze_device_handle_t,
                                          const ze_command_queue_desc_t*, ze_command_list_handle_t*);
 ze_result_t zeCommandListAppendMemoryCopy(ze_command_list_handle_t, void*, const void*, size_t,
@@ -190,7 +191,9 @@ ze_result_t zexDriverGetHostPointerBaseAddress(ze_driver_handle_t, void*, void**
 
 static_assert(sizeof(ze_device_properties_t) == 368 &&
               offsetof(ze_device_properties_t, uuid) == 96);
-static_assert(sizeof(ze_device_memory_properties_t) == 296 && sizeof(ze_ipc_mem_handle_t) == 64);
+static_assert(sizeof(ze_device_memory_properties_t) == 296);
+static_assert(offsetof(ze_external_memory_import_fd_t, fd) == 20 &&
+              offsetof(ze_external_memory_export_fd_t, fd) == 20);
 static_assert(sizeof(ze_command_queue_group_properties_t) == 40);
 static_assert(sizeof(ze_memory_allocation_properties_t) == 40);
 static_assert(sizeof(zes_mem_properties_t) == 48 && sizeof(zes_mem_state_t) == 40);

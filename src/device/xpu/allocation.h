@@ -14,4 +14,7 @@ enum class Audience : std::uint8_t {
 // Freeing it waits for the kernels that use it.
 Buffer allocate(const Gpu& gpu, std::size_t bytes, Audience audience);
 
+// zeMemAllocDevice, for any size. `extension` is a structure for its `pNext`, or null.
+ze_result_t allocate_with(const Gpu& gpu, const void* extension, std::size_t bytes, void** address);
+
 }  // namespace rollcast::xpu

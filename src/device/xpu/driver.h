@@ -15,7 +15,6 @@ namespace rollcast::xpu {
   X(zeDeviceGetProperties) X(zeDeviceGetMemoryProperties)                                       \
   X(zeDeviceGetCommandQueueGroupProperties) X(zeContextCreate) X(zeContextMakeMemoryResident)   \
   X(zeMemAllocDevice) X(zeMemFree) X(zeMemFreeExt) X(zeMemGetAllocProperties)                   \
-  X(zeMemGetIpcHandle) X(zeMemPutIpcHandle) X(zeMemOpenIpcHandle) X(zeMemCloseIpcHandle)        \
   X(zeCommandListCreateImmediate) X(zeCommandListAppendMemoryCopy)                              \
   X(zeCommandListHostSynchronize) X(zeCommandListDestroy) X(zesInit) X(zesDriverGet)            \
   X(zesDriverGetDeviceByUuidExp) X(zesDeviceEnumMemoryModules) X(zesMemoryGetProperties)        \

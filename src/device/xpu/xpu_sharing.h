@@ -1,8 +1,8 @@
-// Memory of an Intel GPU that crosses processes as a Level Zero IPC handle.
+// Memory of an Intel GPU that crosses processes as a dma-buf descriptor.
 //
-// A handle starts with a descriptor of the exporter's. An old driver takes that number for one of
-// the importer's, so the descriptor travels in the ticket. A new one adds the exporter's pid, and
-// fetches the descriptor by itself with pidfd_getfd, which a container may forbid.
+// Level Zero's IPC handles name the exporter by its pid, which means nothing in another PID
+// namespace, and the driver fetches their descriptor with pidfd_getfd, which a container may
+// forbid.
 #pragma once
 
 #include "device/sharing.h"

@@ -1,4 +1,6 @@
-// What is particular to Intel's GPUs: numbering, free memory, pins, handles and oneCCL.
+// What is particular to Intel's GPUs: numbering, free memory, pins, sharing and oneCCL.
+#include <sched.h>
+
 #include <future>
 
 #include "base/shared_memory.h"
@@ -26,19 +28,17 @@ class Xpu : public testing::Test {
     return device.collective()->join({device.collective()->new_id(), 0, 1, 0}, {});
   }
 
-  // As after a trip through a socket, the descriptor has another number, and the old one is gone.
-  void write_from_another_process(const MemoryTicket& ticket) const {
-    Process importer([&] {
-      const MemoryTicket received{ticket.handle, ticket.descriptor.duplicate()};
-      for (int fd = 3; fd < 1024; ++fd) {
-        if (fd != received.descriptor.get()) ::close(fd);
-      }
-      const auto device = tested_device();
-      device->copy(Direction::to_device,
-                   {{{device->sharing()->open(received, bytes.size()).get(), bytes}}});
-      return static_cast<int>(simulator::take_violations().size());
-    });
-    EXPECT_EQ(importer.exit_status(), 0);
+  // For a forked process. As after a trip through a socket, the descriptor has another number, and
+  // the old one is gone.
+  int import_and_write(const MemoryTicket& ticket) const {
+    const MemoryTicket received{ticket.handle, ticket.descriptor.duplicate()};
+    for (int fd = 3; fd < 1024; ++fd) {
+      if (fd != received.descriptor.get()) ::close(fd);
+    }
+    const auto device = tested_device();
+    device->copy(Direction::to_device,
+                 {{{device->sharing()->open(received, bytes.size()).get(), bytes}}});
+    return static_cast<int>(simulator::take_violations().size());
   }
 
   std::vector<std::byte> bytes = std::vector(1000, std::byte{42});
@@ -104,28 +104,33 @@ TEST_F(Xpu, WhatTheDriverCannotPinIsNoError) {
   EXPECT_FALSE(tested_device()->pin(bytes, true));
 }
 
-TEST_F(Xpu, MemoryCrossesProcessesWithAnOldDriverAndANewOne) {
-  for (const bool is_new : {false, true}) {
-    const ScopedVariable machine("XPU_DOUBLE", is_new ? "pidfd" : "");
-    const auto device = tested_device();
-    const ExportedMemory shared = device->sharing()->allocate_for(0, bytes.size());
-    EXPECT_EQ(static_cast<bool>(shared.ticket.descriptor), !is_new);
-    write_from_another_process(shared.ticket);
-    EXPECT_THAT(downloaded(*device, {shared.buffer.get(), bytes.size()}), ElementsAreArray(bytes));
-  }
+TEST_F(Xpu, MemoryCrossesProcesses) {
+  const auto device = tested_device();
+  const ExportedMemory shared = device->sharing()->allocate_for(0, bytes.size());
+  EXPECT_EQ(Process([&] { return import_and_write(shared.ticket); }).exit_status(), 0);
+  EXPECT_THAT(downloaded(*device, {shared.buffer.get(), bytes.size()}), ElementsAreArray(bytes));
 }
 
-TEST_F(Xpu, ATicketWhoseNumbersMeanSomethingElseHereIsRefused) {
+TEST_F(Xpu, MemoryCrossesPidNamespaces) {
+  constexpr int kNoNamespaces = 77;
   const auto device = tested_device();
-  MemorySharing& sharing = *device->sharing();
-  const ExportedMemory old = sharing.allocate_for(0, 1);
-  EXPECT_THAT([&] { sharing.open({old.ticket.handle, {}}, 1); },
-              Fails(Code::unavailable, "descriptor"));
-  EXPECT_THAT([&] { sharing.open({}, 1); }, Fails(Code::unavailable, "not a handle"));
-  const ScopedVariable machine("XPU_DOUBLE", "pidfd");
-  ExportedMemory recent = sharing.allocate_for(0, 1);
-  recent.ticket.handle.back() ^= std::byte{1};
-  EXPECT_THAT([&] { sharing.open(recent.ticket, 1); }, Fails(Code::unavailable, "PID namespace"));
+  const ExportedMemory shared = device->sharing()->allocate_for(0, bytes.size());
+  const int status =
+      Process([&] {
+        if (::unshare(CLONE_NEWUSER | CLONE_NEWPID) != 0) return kNoNamespaces;
+        return Process([&] { return import_and_write(shared.ticket); }).exit_status();
+      }).exit_status();
+  SKIP_UNLESS(status != kNoNamespaces);
+  ASSERT_EQ(status, 0);
+  EXPECT_THAT(downloaded(*device, {shared.buffer.get(), bytes.size()}), ElementsAreArray(bytes));
+}
+
+TEST_F(Xpu, ATicketWithoutADescriptorOfThisDevicesMemoryIsRefused) {
+  const auto device = tested_device();
+  EXPECT_THAT([&] { device->sharing()->open({}, 1); }, Fails(Code::unavailable, "descriptor"));
+  const ExportedMemory others = tested_device(1)->sharing()->allocate_for(0, 1);
+  EXPECT_THAT([&] { device->sharing()->open(others.ticket, 1); },
+              Fails(Code::unavailable, "import"));
 }
 
 TEST_F(Xpu, EachFailureOfOneCclIsATypedError) {

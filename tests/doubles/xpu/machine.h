@@ -20,7 +20,6 @@ namespace rollcast::xpu_double {
 
 // XPU_DOUBLE lists how this machine differs from the usual one:
 //   integrated   device 0 is part of the processor
-//   pidfd        the driver is a new one, which fetches an export's descriptor by itself
 //   no-uuid, no-pinning, no-sysman
 //   blind        sysman says that all memory is free
 //   ccl-on-cpu   oneCCL's plug-in for GPUs does not load

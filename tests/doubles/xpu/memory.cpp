@@ -1,8 +1,6 @@
 // Stands in for libze_loader.so.1: its allocations, exports and pins.
-#include <fcntl.h>
 #include <unistd.h>
 
-#include <array>
 #include <bit>
 #include <map>
 
@@ -18,7 +16,6 @@ namespace {
 
 struct Allocation {
   ze_context_handle_t context;
-  bool is_import;
   bool is_exportable = false;
   int exported_as = -1;
 };
@@ -29,14 +26,6 @@ std::map<const void*, Allocation>& allocations() {
   return all;
 }
 
-// As in Intel's driver.
-struct IpcHandle {
-  std::uint64_t fd;
-  std::uint64_t offset_in_pool;
-  std::uint32_t pid;
-  std::array<char, 44> unused;
-};
-
 Allocation* find(ze_context_handle_t context, const void* start) {
   const auto found = allocations().find(start);
   const bool is_known = found != allocations().end() && found->second.context == context;
@@ -44,33 +33,56 @@ Allocation* find(ze_context_handle_t context, const void* start) {
                                                                                : nullptr;
 }
 
-ze_result_t release(ze_context_handle_t context, const void* start, bool as_import) {
+ze_result_t release(ze_context_handle_t context, void* start) {
   const sim::Locked lock;
   const Allocation* allocation = find(context, start);
   if (allocation == nullptr) return status(false);
-  rule(allocation->is_import == as_import, "an import is closed, and an allocation freed");
-  rule(allocation->exported_as < 0, "freeing memory whose handle was not given back");
-  allocations().erase(start);
-  return status(sim::release(const_cast<void*>(start)));
-}
-
-// Every extension of an allocation starts as this one does.
-std::uint32_t flags_of(ze_structure_type_t extension, const void* chain) {
-  while (chain != nullptr) {
-    const auto* link = static_cast<const ze_external_memory_export_desc_t*>(chain);
-    if (link->stype == extension) return link->flags;
-    chain = link->pNext;
+  if (allocation->exported_as >= 0) {
+    rule(::close(allocation->exported_as) == 0, "closing a descriptor that is the driver's");
   }
-  return 0;
+  allocations().erase(start);
+  return status(sim::release(start));
 }
 
-void* fetch_and_import(int device, const IpcHandle& handle) {
-  const std::string path =
-      "/proc/" + std::to_string(handle.pid) + "/fd/" + std::to_string(handle.fd);
-  const int fd = ::open(path.c_str(), O_RDWR | O_CLOEXEC);
-  void* address = sim::import_memory(device, fd);
-  ::close(fd);
-  return address;
+// Null if the chain lacks it. Every extension starts as ze_context_desc_t does.
+template <typename Extension = ze_context_desc_t>
+const Extension* find_extension(ze_structure_type_t type, const void* chain) {
+  while (chain != nullptr && static_cast<const ze_context_desc_t*>(chain)->stype != type) {
+    chain = static_cast<const ze_context_desc_t*>(chain)->pNext;
+  }
+  return static_cast<const Extension*>(chain);
+}
+
+std::uint32_t flags_of(ze_structure_type_t type, const void* chain) {
+  const auto* extension = find_extension(type, chain);
+  return extension != nullptr ? extension->flags : 0;
+}
+
+// The descriptor stays the caller's.
+void* import_dma_buf(int device, const ze_external_memory_import_fd_t& imported) {
+  if (imported.flags != ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF || sim::strikes(Fault::open, device)) {
+    return nullptr;
+  }
+  return sim::import_memory(device, imported.fd);
+}
+
+// The descriptor stays the driver's.
+ze_result_t export_dma_buf(ze_context_handle_t context, const void* address,
+                           ze_external_memory_export_fd_t& exported) {
+  const sim::Locked lock;
+  Allocation* allocation = find(context, address);
+  if (allocation == nullptr || !rule(allocation->is_exportable, "exporting part of a pool") ||
+      exported.stype != ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_FD ||
+      exported.flags != ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF) {
+    return status(false);
+  }
+  // The real one gives this result too when the kernel will not export.
+  if (sim::strikes(Fault::share, sim::device_at(address, 1))) {
+    return ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
+  }
+  if (allocation->exported_as < 0) allocation->exported_as = sim::export_memory(address);
+  exported.fd = allocation->exported_as;
+  return ZE_RESULT_SUCCESS;
 }
 
 // A range within a pin succeeds, and is not counted.
@@ -110,11 +122,17 @@ ze_result_t zeMemAllocDevice(ze_context_handle_t context, const ze_device_mem_al
   if (bytes == 0 || bytes > sim::settings().memory_bytes / (is_relaxed ? 1 : 4))
     return ZE_RESULT_ERROR_UNSUPPORTED_SIZE;
   const sim::Locked lock;
+  if (const auto* imported = find_extension<ze_external_memory_import_fd_t>(
+          ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_IMPORT_FD, wanted->pNext)) {
+    *address = import_dma_buf(device->physical, *imported);
+    if (*address != nullptr) allocations()[*address] = {context};
+    return status(*address != nullptr);
+  }
   *address = sim::allocate(device->physical, bytes);
   if (*address == nullptr) return ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
   const std::uint32_t exports =
       flags_of(ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_DESC, wanted->pNext);
-  allocations()[*address] = {context, false, exports == ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF};
+  allocations()[*address] = {context, exports == ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF};
   return ZE_RESULT_SUCCESS;
 }
 
@@ -129,11 +147,13 @@ ze_result_t zeMemGetAllocProperties(ze_context_handle_t context, const void* add
                                     ze_device_handle_t* /*device*/) {
   properties->type =
       context_of(address) == context ? ZE_MEMORY_TYPE_DEVICE : ZE_MEMORY_TYPE_UNKNOWN;
-  return status(properties->stype == ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES);
+  if (properties->stype != ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES) return status(false);
+  auto* exported = static_cast<ze_external_memory_export_fd_t*>(properties->pNext);
+  return exported != nullptr ? export_dma_buf(context, address, *exported) : ZE_RESULT_SUCCESS;
 }
 
 ze_result_t zeMemFree(ze_context_handle_t context, void* address) {
-  return release(context, address, false);
+  return release(context, address);
 }
 
 ze_result_t zeMemFreeExt(ze_context_handle_t context, const ze_memory_free_ext_desc_t* how,
@@ -142,51 +162,7 @@ ze_result_t zeMemFreeExt(ze_context_handle_t context, const ze_memory_free_ext_d
            how->freePolicy == ZE_DRIVER_MEMORY_FREE_POLICY_EXT_FLAG_BLOCKING_FREE,
        "a free that does not wait for the engine's kernels");
   sim::finish_kernels(sim::device_at(address, 1));
-  return release(context, address, false);
-}
-
-ze_result_t zeMemGetIpcHandle(ze_context_handle_t context, const void* address,
-                              ze_ipc_mem_handle_t* handle) {
-  const sim::Locked lock;
-  Allocation* allocation = find(context, address);
-  if (allocation == nullptr || !rule(allocation->is_exportable, "exporting part of a pool"))
-    return status(false);
-  // The real one gives this result too when the kernel will not export.
-  if (sim::strikes(Fault::share, sim::device_at(address, 1)))
-    return ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
-  allocation->exported_as = sim::export_memory(address);
-  sim::track("export", 1);
-  const auto pid = static_cast<std::uint32_t>(machine_has("pidfd") ? ::getpid() : 0);
-  *handle = std::bit_cast<ze_ipc_mem_handle_t>(
-      IpcHandle{static_cast<std::uint64_t>(allocation->exported_as), 0, pid, {}});
-  return ZE_RESULT_SUCCESS;
-}
-
-ze_result_t zeMemPutIpcHandle(ze_context_handle_t context, ze_ipc_mem_handle_t handle) {
-  const sim::Locked lock;
-  const auto fd = static_cast<int>(std::bit_cast<IpcHandle>(handle).fd);
-  for (auto& [address, allocation] : allocations()) {
-    if (allocation.context != context || allocation.exported_as != fd) continue;
-    allocation.exported_as = -1;
-    sim::track("export", -1);
-    return status(rule(::close(fd) == 0, "closing a descriptor that is the driver's"));
-  }
-  return status(rule(false, "giving back what is no handle"));
-}
-
-ze_result_t zeMemOpenIpcHandle(ze_context_handle_t context, ze_device_handle_t device,
-                               ze_ipc_mem_handle_t opaque, std::uint32_t flags, void** address) {
-  if (flags != 0 || sim::strikes(Fault::open, device->physical)) return status(false);
-  const auto handle = std::bit_cast<IpcHandle>(opaque);
-  const sim::Locked lock;
-  *address = handle.pid != 0 ? fetch_and_import(device->physical, handle)
-                             : sim::import_memory(device->physical, static_cast<int>(handle.fd));
-  if (*address != nullptr) allocations()[*address] = {context, true};
-  return status(*address != nullptr);
-}
-
-ze_result_t zeMemCloseIpcHandle(ze_context_handle_t context, const void* address) {
-  return release(context, address, true);
+  return release(context, address);
 }
 
 ze_result_t zeDriverGetExtensionFunctionAddress(ze_driver_handle_t /*driver*/, const char* name,
