@@ -59,6 +59,7 @@ aclError aclrtHostUnregister(void*);
 aclError aclrtCreateStream(aclrtStream*);
 aclError aclrtDestroyStream(aclrtStream);
 aclError aclrtSynchronizeStream(aclrtStream);
+aclError aclrtMemcpy(void*, std::size_t, const void*, std::size_t, aclrtMemcpyKind);
 aclError aclrtMemcpyAsync(void*, std::size_t, const void*, std::size_t, aclrtMemcpyKind,
                           aclrtStream);
 aclError aclrtIpcMemGetExportKey(void*, std::size_t, char*, std::size_t, std::uint64_t);

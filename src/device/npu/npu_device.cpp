@@ -1,4 +1,5 @@
 // An Ascend NPU, through the runtime that torch_npu uses too, whichever of the two starts it.
+#include <bit>
 #include <mutex>
 #include <optional>
 
@@ -17,28 +18,41 @@ aclrtMemcpyKind kind_of(Direction direction) {
   return direction == Direction::to_device ? ACL_MEMCPY_HOST_TO_DEVICE : ACL_MEMCPY_DEVICE_TO_HOST;
 }
 
+// A store's tensors do, but those of an adopted file, and a trainer's views, can start anywhere.
+bool suits_an_asynchronous_copy(const std::byte* address) {
+  return std::bit_cast<std::uintptr_t>(address) % 64 == 0;
+}
+
 class NpuStream final : public Stream {
  public:
   explicit NpuStream(Context context) : stream_(context) {}
 
-  // With host memory that is not pinned, the runtime returns only when the copy is done.
   void copy(Direction direction, std::span<const Transfer> transfers) override {
     stream_.context().run([&] {
-      for (const auto& [to, from] : transfers) {
-        if (from.empty()) continue;
-        check(acl().aclrtMemcpyAsync(to, from.size(), from.data(), from.size(), kind_of(direction),
-                                     stream_.get()),
-              "copy");
+      for (const Transfer& transfer : transfers) {
+        if (!transfer.from.empty()) check(start(kind_of(direction), transfer), "copy");
       }
     });
   }
 
   void wait() override {
-    stream_.context().run(
-        [this] { check(acl().aclrtSynchronizeStream(stream_.get()), "finish a copy"); });
+    stream_.context().run([this] { finish_copies(); });
   }
 
  private:
+  // With host memory that is not pinned, even the asynchronous call returns only when it is done.
+  aclError start(aclrtMemcpyKind kind, const Transfer& transfer) {
+    const auto& [to, from] = transfer;
+    if (suits_an_asynchronous_copy(to) && suits_an_asynchronous_copy(from.data())) {
+      return acl().aclrtMemcpyAsync(to, from.size(), from.data(), from.size(), kind, stream_.get());
+    }
+    // The synchronous call takes any address, but does not wait for the stream's earlier copies.
+    finish_copies();
+    return acl().aclrtMemcpy(to, from.size(), from.data(), from.size(), kind);
+  }
+
+  void finish_copies() { check(acl().aclrtSynchronizeStream(stream_.get()), "finish a copy"); }
+
   OwnedStream stream_;
 };
 

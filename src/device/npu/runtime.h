@@ -17,7 +17,7 @@ namespace rollcast::npu {
   X(aclrtSynchronizeDeviceWithTimeout) X(aclrtGetMemInfo) X(aclrtMalloc) X(aclrtFree)          \
   X(aclrtCreateStream) X(aclrtDestroyStream) X(aclrtSynchronizeStream) X(aclrtMemcpyAsync)     \
   X(aclrtIpcMemGetExportKey) X(aclrtIpcMemSetImportPid) X(aclrtIpcMemImportByKey)              \
-  X(aclrtIpcMemClose)
+  X(aclrtIpcMemClose) X(aclrtMemcpy)
 #define ROLLCAST_ACL_PINNING_FUNCTIONS(X) X(aclrtHostRegisterV2) X(aclrtHostUnregister)
 // clang-format on
 

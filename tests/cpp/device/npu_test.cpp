@@ -148,6 +148,28 @@ TEST_F(Npu, TheDoubleObjectsWhenAnExporterClosesFirst) {
   EXPECT_THAT(simulator::take_violations(), ElementsAre("freeing memory whose key is still open"));
 }
 
+TEST_F(Npu, CopiesAtAnyAddressKeepTheirOrderAndOnlyUnalignedOnesAreSynchronous) {
+  alignas(64) std::array<std::byte, 128> ones{};
+  alignas(64) std::array<std::byte, 128> twos{};
+  alignas(64) std::array<std::byte, 128> back{};
+  ones.fill(std::byte{1});
+  twos.fill(std::byte{2});
+  const auto device = tested_device();
+  const Buffer buffer = device->allocate(128);
+  std::byte* memory = buffer.get();
+  // So that a copy which does not wait for the stream finds its work pending.
+  simulator::configure({.lateness = std::chrono::milliseconds(50)});
+  const auto stream = device->new_stream();
+  stream->copy(Direction::to_device, {{{memory, ones}}});
+  stream->copy(Direction::to_device, {{{memory, std::span(twos).subspan(8, 3)}}});
+  stream->copy(Direction::within_device, {{{memory + 67, {memory, 3}}}});
+  stream->copy(Direction::to_host, {{{back.data(), {memory, 128}}}});
+  stream->wait();
+  for (const std::size_t at : {0U, 1U, 2U, 67U, 68U, 69U}) ones.at(at) = std::byte{2};
+  EXPECT_EQ(back, ones);
+  EXPECT_EQ(simulator::total("synchronous copy"), 2);
+}
+
 TEST(NpuPinning, TakesAKernelAfter5Point10) {
   for (const char* old : {"4.19.90-2107", "5.4.0", "5.10.0-60.18.0.50.oe2203.aarch64", ""}) {
     EXPECT_FALSE(kernel_can_pin(old)) << old;

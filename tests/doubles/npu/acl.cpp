@@ -9,6 +9,7 @@
 #include "base/descriptor.h"
 #include "npu/context.h"
 #include "simulator/engine.h"
+#include "simulator/state.h"
 
 namespace sim = rollcast::simulator;
 using namespace sim::ascend;
@@ -31,6 +32,13 @@ void mark_in_memory_map(int device) {
   if (::mmap(nullptr, 1, PROT_NONE, MAP_SHARED, file.get(), 0) == MAP_FAILED) {
     sim::violate("the host is out of addresses");
   }
+}
+
+bool start_copy(sim::Queue& queue, void* to, const void* from, std::size_t bytes,
+                aclrtMemcpyKind kind) {
+  const bool is_within = kind == ACL_MEMCPY_DEVICE_TO_DEVICE;
+  return bytes > 0 && queue.copy(to, is_within || kind == ACL_MEMCPY_HOST_TO_DEVICE, from,
+                                 is_within || kind == ACL_MEMCPY_DEVICE_TO_HOST, bytes);
 }
 
 }  // namespace
@@ -159,9 +167,24 @@ aclError aclrtMemcpyAsync(void* to, std::size_t capacity, const void* from, std:
                           aclrtMemcpyKind kind, aclrtStream stream) {
   sim::Queue* queue = queue_of(stream);
   if (queue == nullptr) return ACL_ERROR_RT_STREAM_CONTEXT;
-  const bool is_within = kind == ACL_MEMCPY_DEVICE_TO_DEVICE;
-  return status(bytes > 0 && bytes <= capacity &&
-                queue->copy(to, is_within || kind == ACL_MEMCPY_HOST_TO_DEVICE, from,
-                            is_within || kind == ACL_MEMCPY_DEVICE_TO_HOST, bytes));
+  if (std::bit_cast<std::uintptr_t>(to) % 64 != 0 ||
+      std::bit_cast<std::uintptr_t>(from) % 64 != 0) {
+    sim::violate("an asynchronous copy between addresses that are not aligned to 64");
+    return ACL_ERROR_RT_PARAM_INVALID;
+  }
+  return status(bytes <= capacity && start_copy(*queue, to, from, bytes, kind));
+}
+
+// It takes any addresses, and waits for no stream.
+aclError aclrtMemcpy(void* to, std::size_t capacity, const void* from, std::size_t bytes,
+                     aclrtMemcpyKind kind) {
+  sim::tally("synchronous copy");
+  return on_device([&](int device) {
+    if (sim::is_in_use({static_cast<const std::byte*>(to), bytes}))
+      sim::violate("a copy that overtakes a stream's");
+    sim::Queue queue(device);
+    if (bytes > capacity || !start_copy(queue, to, from, bytes, kind)) return status(false);
+    return status(queue.wait(), ACL_ERROR_RT_DRV_INTERNAL_ERROR);
+  });
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -25,11 +25,6 @@ bool overlap(Range a, Range b) {
   return a.data() < b.data() + b.size() && b.data() < a.data() + a.size();
 }
 
-bool is_in_use(Range range) {
-  const Locked machine;
-  return std::ranges::any_of(machine->in_use, [&](Range used) { return overlap(used, range); });
-}
-
 void* map(int device, int fd, std::size_t bytes, bool is_import) {
   void* shadow = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
   void* address = ::mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -124,6 +119,11 @@ std::shared_ptr<void> use(const void* address, std::size_t bytes) {
   const Locked machine;
   const auto entry = machine->in_use.emplace(machine->in_use.end(), start_of(address), bytes);
   return {nullptr, [entry](void*) { Locked()->in_use.erase(entry); }};
+}
+
+bool is_in_use(Range range) {
+  const Locked machine;
+  return std::ranges::any_of(machine->in_use, [&](Range used) { return overlap(used, range); });
 }
 
 bool pin(const void* host, std::size_t bytes) {

@@ -49,5 +49,6 @@ std::byte* shadow_of(int device, const void* address, std::size_t bytes);
 
 // Marks a range as in use for as long as the result lives.
 std::shared_ptr<void> use(const void* address, std::size_t bytes);
+bool is_in_use(Range range);
 
 }  // namespace rollcast::simulator
