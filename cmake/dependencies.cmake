@@ -42,10 +42,11 @@ target_compile_definitions(httplib INTERFACE
   # `curl -d` calls its JSON a form, and the server has one limit for every body.
   CPPHTTPLIB_FORM_URL_ENCODED_PAYLOAD_MAX_LENGTH=SIZE_MAX)
 
-# One build serves every processor: AVX-512, AVX2, and a baseline for the rest. The kernels gain
-# nothing from the sets between, and keep vectors in classes, which scalable ones cannot be.
-target_compile_definitions(hwy::hwy INTERFACE
-  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE|HWY_RVV)")
+# One build serves every processor: AVX-512, AVX2 and a baseline on x86-64; SVE of 256 bits, SVE2 of
+# 128 and NEON on Arm. The kernels gain nothing from the sets between, and need a constant length.
+set(unused_targets SSSE3 SSE4 AVX3_DL AVX3_ZEN4 AVX3_SPR AVX10_2 NEON NEON_BF16 SVE SVE2 RVV)
+list(JOIN unused_targets "|HWY_" unused_targets)
+target_compile_definitions(hwy::hwy INTERFACE "HWY_DISABLED_TARGETS=(HWY_${unused_targets})")
 
 # The server is built wherever libllama's headers are. A wheel gets only the headers, and names
 # the release of llama-cpp-python that they came from: its library is loaded at run time.

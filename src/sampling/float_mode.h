@@ -28,6 +28,16 @@ class StandardFloatMode {
   static constexpr std::uint64_t kUnusual = 0xE040;  // MXCSR: flush, rounding, subnormals as zero.
   static std::uint64_t read() { return _mm_getcsr(); }
   static void write(std::uint64_t mode) { _mm_setcsr(static_cast<unsigned>(mode)); }
+#elif defined(__aarch64__)
+  // FPCR: the other half format, default NaN, flush, rounding, flush of halves, and the three bits
+  // of the alternate behaviour.
+  static constexpr std::uint64_t kUnusual = 0x07C8'0007;
+  static std::uint64_t read() {
+    std::uint64_t mode = 0;
+    asm volatile("mrs %0, fpcr" : "=r"(mode));
+    return mode;
+  }
+  static void write(std::uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
 #else
   static constexpr std::uint64_t kUnusual = 0;
   static std::uint64_t read() { return 0; }

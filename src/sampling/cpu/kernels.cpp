@@ -60,7 +60,7 @@ class SimdKernels final : public Kernels {
   }
 
   void weigh(const List& list, const Scale& scale) const override {
-    scale.visit([&](const auto& kind) { simd::weigh(list, kind); });
+    scale.visit([&](const auto& kind) { simd::weigh_list(list, kind); });
   }
 
   float smallest(const List& list) const override { return simd::smallest(list); }

@@ -1,5 +1,7 @@
 // The vectors that the kernels work in, and the few operations that need care to be exact.
 // Highway compiles this file once for each instruction set.
+//
+// SVE's vectors have no size that the compiler knows, so no class or array may hold one.
 #if defined(ROLLCAST_LANES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef ROLLCAST_LANES_INL_H
 #undef ROLLCAST_LANES_INL_H
@@ -27,6 +29,7 @@ inline constexpr DF df;
 inline constexpr DU du;
 inline constexpr DI di;
 inline constexpr std::size_t kLanes = hn::MaxLanes(df);
+static_assert(!HWY_HAVE_SCALABLE, "kLanes is only a bound on this target; disable it in CMake");
 
 // Calls `body` with 0 to N - 1, unrolled.
 template <std::size_t N, std::size_t I = 0, typename Body>

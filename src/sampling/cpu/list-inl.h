@@ -27,13 +27,9 @@ HWY_INLINE void for_each_vector(const float* values, std::size_t begin, std::siz
 }
 
 template <typename Kind>
-HWY_FLATTEN void weigh(List list, const Kind& kind) {
-  const auto scale = lanes_for(kind);
-  for (std::size_t at = 0; at < list.size; at += kGroup) {
-    Group group = load_group(list.values + at);
-    scale.weigh(group);
-    each<kWays>([&](auto i) HWY_ATTR { store(group[i], list.weights + at + i * kLanes); });
-  }
+HWY_FLATTEN void weigh_list(List list, Kind scale) {
+  for (std::size_t at = 0; at < list.size; at += kGroup)
+    store_group(weigh(load_group(list.values + at), scale), list.weights + at);
 }
 
 inline float smallest(List list) {
@@ -43,19 +39,19 @@ inline float smallest(List list) {
   return hn::ReduceMin(df, min);
 }
 
-inline Tally tally(List list, float pivot) {
+HWY_FLATTEN inline Tally tally(List list, float pivot) {
   const Floats pivots = hn::Set(df, pivot);
   Tally result{};
   for (std::size_t begin = 0; begin < list.size; begin += MassSum::kCapacity) {
-    MassSum sum;
-    for_each_vector(list.values, begin, std::min(list.size, begin + MassSum::kCapacity), NAN,
-                    [&](std::size_t i, Floats values) HWY_ATTR {
-                      const Mask above = hn::Gt(values, pivots);
-                      sum.add(hn::IfThenElseZero(above, load(list.weights + i)));
-                      result.above += hn::CountTrue(df, above);
-                      result.equal += hn::CountTrue(df, hn::Eq(values, pivots));
-                    });
-    result.mass += sum.total();
+    const std::size_t end = std::min(list.size, begin + MassSum::kCapacity);
+    result.mass += MassSum::of([&](MassSum& sum) HWY_ATTR {
+      for_each_vector(list.values, begin, end, NAN, [&](std::size_t i, Floats values) HWY_ATTR {
+        const Mask above = hn::Gt(values, pivots);
+        sum.add(hn::IfThenElseZero(above, load(list.weights + i)));
+        result.above += hn::CountTrue(df, above);
+        result.equal += hn::CountTrue(df, hn::Eq(values, pivots));
+      });
+    });
   }
   return result;
 }

@@ -13,81 +13,67 @@
 HWY_BEFORE_NAMESPACE();
 namespace rollcast::sampling::HWY_NAMESPACE {
 
-class Scanner {
- public:
-  Scanner()
-      : min_(hn::Set(df, kInfinity)), max_(hn::Set(df, -kInfinity)), nan_(hn::MaskFalse(df)) {}
-
-  template <typename T>
-  HWY_INLINE void add(const T* block, float* maxima) {
+template <typename T>
+HWY_FLATTEN Range scan(const BlockedRow& row, const T* data) {
+  Floats row_min = hn::Set(df, kInfinity);
+  Floats row_max = hn::Set(df, -kInfinity);
+  Mask nan = hn::MaskFalse(df);
+  const auto add = [&](const auto* block, float* maxima) HWY_ATTR {
     Floats min = hn::Set(df, kInfinity);
     Floats max = hn::Set(df, -kInfinity);
     HWY_UNROLL(8)
     for (std::size_t i = 0; i < kBlock; i += 2 * kLanes) {
       const Floats a = load(block + i);
       const Floats b = load(block + i + kLanes);
-      nan_ = hn::Or(nan_, hn::IsEitherNaN(a, b));
+      nan = hn::Or(nan, hn::IsEitherNaN(a, b));
       min = hn::Min(min, hn::Min(a, b));
       max = hn::Max(max, hn::Max(a, b));
     }
-    hn::StoreU(max, df, maxima);
-    min_ = hn::Min(min_, min);
-    max_ = hn::Max(max_, max);
-  }
-
-  HWY_INLINE float min() const { return hn::ReduceMin(df, min_); }
-  HWY_INLINE float max() const { return hn::AllFalse(df, nan_) ? hn::ReduceMax(df, max_) : NAN; }
-
- private:
-  Floats min_;
-  Floats max_;
-  Mask nan_;
-};
-
-template <typename T>
-Range scan(const BlockedRow& row, const T* data) {
-  Scanner scanner;
+    store(max, maxima);
+    row_min = hn::Min(row_min, min);
+    row_max = hn::Max(row_max, max);
+  };
   const std::size_t whole = row.whole_blocks();
   float* maxima = row.maxima;
-  for (std::size_t b = 0; b < whole; ++b) scanner.add(data + b * kBlock, maxima + b * kLanes);
-  const float min = scanner.min();
-  if (whole < row.blocks) scanner.add(row.tail.data(), maxima + whole * kLanes);
-  return {min, scanner.max()};
+  for (std::size_t b = 0; b < whole; ++b) add(data + b * kBlock, maxima + b * kLanes);
+  const float min = hn::ReduceMin(df, row_min);
+  if (whole < row.blocks) add(row.tail.data(), maxima + whole * kLanes);
+  return {min, hn::AllFalse(df, nan) ? hn::ReduceMax(df, row_max) : NAN};
 }
 
-template <bool Light, bool Clamp, typename T, typename Lanes>
-HWY_INLINE void weigh_block(const T* block, const T* later, const Lanes& scale, MassSum& sum) {
+template <bool Light, bool Clamp, typename T, typename Kind>
+HWY_INLINE void weigh_block(const T* block, const T* later, const Kind& scale, MassSum& sum) {
   for (std::size_t at = 0; at < kBlock; at += kGroup) {
     prefetch_group(later + at);
-    Group group = load_group(block + at);
-    scale.template weigh<Clamp>(group);
-    each<kWays>([&](auto i) HWY_ATTR { Light ? sum.add_light(group[i]) : sum.add(group[i]); });
+    const Group weights = weigh<Clamp>(load_group(block + at), scale);
+    each<4>([&](auto i) HWY_ATTR {
+      Light ? sum.add_light(hn::Get4<i>(weights)) : sum.add(hn::Get4<i>(weights));
+    });
   }
 }
 
 // This pass is bound by arithmetic, so it fetches the next row for free.
 template <bool Clamp, typename T, typename Kind>
-HWY_FLATTEN void weigh_spans(const BlockedRow& row, const T* data, const Kind& kind, Mass* masses) {
+HWY_FLATTEN void weigh_spans(const BlockedRow& row, const T* data, Kind scale, Mass* masses) {
   static_assert(kBlocksPerSpan * kBlock <= MassSum::kCapacity);
-  const auto scale = lanes_for(kind);
   // Below the first of these a weight is light, and below the second it rounds to zero.
   constexpr auto kTop = static_cast<float>(kTopWeight);
-  const Floats heavy = hn::Set(df, kind.value_of(MassSum::kLight / (2 * kTop)));
-  const Floats weighty = hn::Set(df, kind.value_of(0.125F / kTop));
+  const Floats heavy = hn::Set(df, scale.value_of(MassSum::kLight / (2 * kTop)));
+  const Floats weighty = hn::Set(df, scale.value_of(0.125F / kTop));
   const T* later = row.next_row != nullptr ? static_cast<const T*>(row.next_row) : data;
   const std::size_t whole = row.whole_blocks();
   for (std::size_t first = 0; first < row.blocks; first += kBlocksPerSpan) {
-    MassSum sum;
-    for (std::size_t b = first; b < std::min(first + kBlocksPerSpan, row.blocks); ++b) {
-      if (b == whole) {
-        weigh_block<false, true>(row.tail.data(), row.tail.data(), scale, sum);
-      } else if (reaches(row, b, heavy)) {
-        weigh_block<false, Clamp>(data + b * kBlock, later + b * kBlock, scale, sum);
-      } else if (reaches(row, b, weighty)) {
-        weigh_block<true, Clamp>(data + b * kBlock, later + b * kBlock, scale, sum);
+    masses[first / kBlocksPerSpan] = MassSum::of([&](MassSum& sum) HWY_ATTR {
+      for (std::size_t b = first; b < std::min(first + kBlocksPerSpan, row.blocks); ++b) {
+        if (b == whole) {
+          weigh_block<false, true>(row.tail.data(), row.tail.data(), scale, sum);
+        } else if (reaches(row, b, heavy)) {
+          weigh_block<false, Clamp>(data + b * kBlock, later + b * kBlock, scale, sum);
+        } else if (reaches(row, b, weighty)) {
+          weigh_block<true, Clamp>(data + b * kBlock, later + b * kBlock, scale, sum);
+        }
       }
-    }
-    masses[first / kBlocksPerSpan] = sum.total();
+    });
   }
 }
 

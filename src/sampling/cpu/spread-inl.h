@@ -15,21 +15,23 @@ HWY_BEFORE_NAMESPACE();
 namespace rollcast::sampling::HWY_NAMESPACE {
 
 template <typename T, typename Kind>
-HWY_FLATTEN void filter_block(const T* block, const Kind& kind, const Kept& kept, Filtered what,
+HWY_FLATTEN void filter_block(const T* block, Kind scale, const Kept& kept, Filtered what,
                               float* to) {
-  const auto scale = lanes_for(kind);
   const Floats cutoff = hn::Set(df, kept.cutoff);
   const Floats normalizer = hn::Set(df, kept.normalizer());
+  const auto logit = [&](Floats value) HWY_ATTR {
+    return hn::IfThenElse(hn::Ge(value, cutoff), value, hn::Set(df, -kInfinity));
+  };
+  const auto probability = [&](Floats value, Floats weight) HWY_ATTR {
+    return hn::Mul(hn::IfThenElseZero(hn::Ge(value, cutoff), weight), normalizer);
+  };
   for (std::size_t at = 0; at < kBlock; at += kGroup) {
     const Group values = load_group(block + at);
-    Group weights = values;
-    if (what == Filtered::probabilities) scale.weigh(weights);
-    each<kWays>([&](auto i) HWY_ATTR {
-      const Mask stays = hn::Ge(values[i], cutoff);
-      store(what == Filtered::logits ? hn::IfThenElse(stays, values[i], hn::Set(df, -kInfinity))
-                                     : hn::Mul(hn::IfThenElseZero(stays, weights[i]), normalizer),
-            to + at + i * kLanes);
-    });
+    if (what == Filtered::logits) {
+      store_group(transform(logit, values), to + at);
+    } else {
+      store_group(transform(probability, values, weigh(values, scale)), to + at);
+    }
   }
 }
 

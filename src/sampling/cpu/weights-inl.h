@@ -14,73 +14,64 @@ namespace rollcast::sampling::HWY_NAMESPACE {
 
 // As many vectors as are weighed together.
 // Up to 8% faster than 1 on Zen 4; 8 runs out of registers.
-inline constexpr std::size_t kWays = 4;
-using Group = std::array<Floats, kWays>;
-inline constexpr std::size_t kGroup = kWays * kLanes;
+using Group = hn::Vec4<DF>;
+inline constexpr std::size_t kGroup = 4 * kLanes;
 
 template <typename T>
 HWY_INLINE Group load_group(const T* from) {
-  Group group;
-  each<kWays>([&](auto i) HWY_ATTR { group[i] = load(from + i * kLanes); });
-  return group;
+  return hn::Create4(df, load(from), load(from + kLanes), load(from + 2 * kLanes),
+                     load(from + 3 * kLanes));
 }
 
-// Exponential::weigh.
-class ExponentialLanes {
- public:
-  explicit ExponentialLanes(const Exponential& scale)
-      : max_(hn::Set(df, scale.max)),
-        to_bits_(hn::Set(df, scale.to_bits)),
-        deepest_(hn::Set(df, scale.deepest)) {}
+// The group of what `step` returns for the groups' first vectors, for their second, and so on.
+template <typename Step, typename... Groups>
+HWY_INLINE Group transform(Step step, Groups... groups) {
+  return hn::Create4(df, step(hn::Get4<0>(groups)...), step(hn::Get4<1>(groups)...),
+                     step(hn::Get4<2>(groups)...), step(hn::Get4<3>(groups)...));
+}
 
-  // One vector's steps form a chain of 40 cycles, so each is taken on several before the next.
-  // `Clamp` may be off for values that the scale says need none.
-  template <bool Clamp = true>
-  HWY_INLINE void weigh(Group& x) const {
-    const Floats rounder = hn::Set(df, kRounder);
-    Group whole;
-    Group power;
-    each<kWays>([&](auto i) HWY_ATTR { x[i] = hn::Sub(x[i], max_); });
-    if (Clamp) each<kWays>([&](auto i) HWY_ATTR { x[i] = hn::Max(x[i], deepest_); });
-    each<kWays>([&](auto i) HWY_ATTR { whole[i] = fused(x[i], to_bits_, rounder); });
-    each<kWays>([&](auto i) HWY_ATTR { x[i] = fused(x[i], to_bits_, hn::Sub(rounder, whole[i])); });
-    power.fill(hn::Set(df, kExp2[0]));
-    each<kExp2.size() - 1>([&](auto term) HWY_ATTR {
-      each<kWays>([&](auto i)
-                      HWY_ATTR { power[i] = fused(power[i], x[i], hn::Set(df, kExp2[term + 1])); });
-    });
-    each<kWays>([&](auto i) HWY_ATTR {
-      x[i] = hn::BitCast(
-          df, hn::Add(hn::BitCast(du, power[i]), hn::ShiftLeft<23>(hn::BitCast(du, whole[i]))));
-    });
-  }
+HWY_INLINE void store_group(Group group, float* to) {
+  each<4>([&](auto i) HWY_ATTR { store(hn::Get4<i>(group), to + i * kLanes); });
+}
 
- private:
-  Floats max_;
-  Floats to_bits_;
-  Floats deepest_;
-};
+// Exponential::weigh. `Clamp` may be off for values that the scale says need none.
+// One vector's steps form a chain of 40 cycles, so each is taken on several before the next.
+template <bool Clamp = true>
+HWY_INLINE Group weigh(Group values, const Exponential& scale) {
+  const Floats max = hn::Set(df, scale.max);
+  const Floats deepest = hn::Set(df, scale.deepest);
+  const Floats to_bits = hn::Set(df, scale.to_bits);
+  const Floats rounder = hn::Set(df, kRounder);
+  Group gaps = transform([&](Floats x) HWY_ATTR { return hn::Sub(x, max); }, values);
+  if (Clamp) gaps = transform([&](Floats gap) HWY_ATTR { return hn::Max(gap, deepest); }, gaps);
+  const Group wholes =
+      transform([&](Floats gap) HWY_ATTR { return fused(gap, to_bits, rounder); }, gaps);
+  const auto fraction_of = [&](Floats gap, Floats whole)
+                               HWY_ATTR { return fused(gap, to_bits, hn::Sub(rounder, whole)); };
+  const Group fractions = transform(fraction_of, gaps, wholes);
+  const Floats leading = hn::Set(df, kExp2[0]);
+  Group powers = hn::Create4(df, leading, leading, leading, leading);
+  each<kExp2.size() - 1>([&](auto term) HWY_ATTR {
+    const auto next = [&](Floats power, Floats fraction)
+                          HWY_ATTR { return fused(power, fraction, hn::Set(df, kExp2[term + 1])); };
+    powers = transform(next, powers, fractions);
+  });
+  const auto scaled = [](Floats power, Floats whole) HWY_ATTR {
+    const Words exponent = hn::ShiftLeft<23>(hn::BitCast(du, whole));
+    return hn::BitCast(df, hn::Add(hn::BitCast(du, power), exponent));
+  };
+  return transform(scaled, powers, wholes);
+}
 
 // Linear::weigh.
-class LinearLanes {
- public:
-  explicit LinearLanes(const Linear& scale)
-      : first_(hn::Set(df, scale.first)), second_(hn::Set(df, scale.second)) {}
-
-  template <bool Clamp = true>
-  HWY_INLINE void weigh(Group& x) const {
-    each<kWays>([&](auto i) HWY_ATTR {
-      x[i] = hn::Mul(hn::Mul(Clamp ? hn::Max(x[i], hn::Zero(df)) : x[i], first_), second_);
-    });
-  }
-
- private:
-  Floats first_;
-  Floats second_;
-};
-
-HWY_INLINE ExponentialLanes lanes_for(const Exponential& scale) { return ExponentialLanes(scale); }
-HWY_INLINE LinearLanes lanes_for(const Linear& scale) { return LinearLanes(scale); }
+template <bool Clamp = true>
+HWY_INLINE Group weigh(Group values, const Linear& scale) {
+  const auto scaled = [&](Floats x) HWY_ATTR {
+    const Floats clamped = Clamp ? hn::Max(x, hn::Zero(df)) : x;
+    return hn::Mul(hn::Mul(clamped, hn::Set(df, scale.first)), hn::Set(df, scale.second));
+  };
+  return transform(scaled, values);
+}
 
 // Rounds up to kCapacity weights to integers and sums them exactly, in 32-bit lanes.
 //
@@ -92,7 +83,15 @@ class MassSum {
   static constexpr std::size_t kCapacity = 1024;
   static constexpr float kLight = 0x1p20F;
 
-  MassSum() : high_(hn::Zero(du)), low_(hn::Zero(du)) {}
+  // The total of what `body` adds to the sum that it is given.
+  template <typename Body>
+  static HWY_INLINE Mass of(Body body) {
+    Words high = hn::Zero(du);
+    Words low = hn::Zero(du);
+    MassSum sum(high, low);
+    body(sum);
+    return sum.total();
+  }
 
   HWY_INLINE void add(Floats weights) {
     const Floats high = hn::Add(weights, hn::Set(df, kHighRounder));
@@ -104,6 +103,11 @@ class MassSum {
   // Half the work, for weights up to about kLight.
   HWY_INLINE void add_light(Floats weights) { add_low(hn::Add(weights, hn::Set(df, kRounder))); }
 
+ private:
+  static constexpr float kHighRounder = 0x1p43F;  // Floats of this size are 2^20 apart.
+
+  MassSum(Words& high, Words& low) : high_(high), low_(low) {}
+
   HWY_INLINE Mass total() const {
     const std::uint32_t high =
         hn::ReduceSum(du, high_) - high_count_ * std::bit_cast<std::uint32_t>(kHighRounder);
@@ -112,16 +116,13 @@ class MassSum {
     return (Mass{high} << 20) + static_cast<Mass>(low);
   }
 
- private:
-  static constexpr float kHighRounder = 0x1p43F;  // Floats of this size are 2^20 apart.
-
   HWY_INLINE void add_low(Floats rounded) {
     low_ = hn::Add(low_, hn::BitCast(du, rounded));
     low_count_ += kLanes;
   }
 
-  Words high_;
-  Words low_;
+  Words& high_;
+  Words& low_;
   std::uint32_t high_count_ = 0;
   std::uint32_t low_count_ = 0;
 };

@@ -45,7 +45,7 @@ std::vector<Half> round_to(Floats& row) {
 TEST_P(EveryBackend, RunsTheInstructionSetThatTheSuiteAskedFor) {
   const std::int64_t target = GetParam().highway_target;
   if (target == 0) GTEST_SKIP() << "only the CPU's kernels have instruction sets";
-  const std::size_t narrow = target == HWY_AVX2 ? 8 : 4;
+  const std::size_t narrow = target == HWY_AVX2 || target == HWY_SVE_256 ? 8 : 4;
   EXPECT_EQ(sampling::best_kernels().lanes(), target == HWY_AVX3 ? 16 : narrow);
 }
 
