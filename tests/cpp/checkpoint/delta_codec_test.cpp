@@ -1,11 +1,17 @@
 #include <hwy/targets.h>
 
+#include <fstream>
 #include <random>
 
+#include "base/hex.h"
+#include "base/json.h"
+#include "base/random.h"
 #include "checkpoint/delta/bits.h"
 #include "checkpoint/delta/codec.h"
 #include "checkpoint/delta/piece.h"
+#include "checkpoint/digest.h"
 #include "expect_error.h"
+#include "rollcast/delta.h"
 
 namespace rollcast::delta {
 namespace {
@@ -38,6 +44,32 @@ Bytes decoded(DType dtype, const Bytes& code, Bytes values) {
   return values;
 }
 
+struct NamedTensor {
+  std::string dtype;  // As safetensors spells it. It is also the tensor's name.
+  std::size_t width;
+  Bytes values;
+};
+
+void write_tensors(const std::filesystem::path& path, const std::vector<NamedTensor>& tensors) {
+  Json header = Json::object();
+  std::string data;
+  for (const auto& [dtype, width, values] : tensors) {
+    header[dtype] = {{"dtype", dtype},
+                     {"shape", {values.size() / width}},
+                     {"data_offsets", {data.size(), data.size() + values.size()}}};
+    data.append(reinterpret_cast<const char*>(values.data()), values.size());
+  }
+  const std::string text = header.dump();
+  const auto size = std::bit_cast<std::array<char, 8>>(std::uint64_t{text.size()});
+  std::ofstream(path, std::ios::binary) << std::string_view(size.data(), 8) << text << data;
+}
+
+std::string digest_of_file(const std::filesystem::path& path) {
+  std::string bytes(std::filesystem::file_size(path), '\0');
+  std::ifstream(path, std::ios::binary).read(bytes.data(), std::ssize(bytes));
+  return to_hex(digest_of(std::as_bytes(std::span(bytes))));
+}
+
 class DeltaCodec : public testing::Test {
  protected:
   void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
@@ -66,6 +98,33 @@ TEST_F(DeltaCodec, AnyBitsOfAnyTypeComeBackAndEveryProcessorWritesTheSameCode) {
     }
   }
   EXPECT_GT(coded, 900);
+}
+
+// The suite `arm` runs this too, so x86-64 and Arm write one file and each reads the other's. The
+// format allows other codes: after a change to the encoder's choices, pin the new digest.
+TEST_F(DeltaCodec, EveryArchitectureWritesThisFileAndReadsIt) {
+  namespace fs = std::filesystem;
+  const fs::path folder = fs::temp_directory_path() / fmt::format("rollcast-{}", fresh_random());
+  fs::create_directory(folder);
+  std::vector<NamedTensor> tensors = {{"F64", 8}, {"I64", 8},     {"F32", 4}, {"BF16", 2},
+                                      {"F16", 2}, {"F8_E4M3", 1}, {"I8", 1}};
+  for (auto& [dtype, width, values] : tensors)
+    values = noise(width * (dtype == "BF16" ? 700'001 : 30'001), random);
+  write_tensors(folder / "old.safetensors", tensors);
+  for (auto& [dtype, width, values] : tensors) values = stepped(values, width, 40, 3, random);
+  write_tensors(folder / "new.safetensors", tensors);
+  for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    SCOPED_TRACE(hwy::TargetName(target));
+    hwy::SetSupportedTargetsForTest(target);
+    const fs::path step = folder / fmt::format("{}.delta", target);
+    const fs::path patched = folder / fmt::format("{}.safetensors", target);
+    const DeltaReport report = diff(folder / "old.safetensors", folder / "new.safetensors", step);
+    EXPECT_LT(report.delta_bytes, report.bytes / 10);
+    EXPECT_EQ(digest_of_file(step), "98e9d5282125fc6a0f4175313e2889a2");
+    patch(folder / "old.safetensors", step, patched);
+    EXPECT_EQ(digest_of_file(patched), digest_of_file(folder / "new.safetensors"));
+  }
+  fs::remove_all(folder);
 }
 
 TEST_F(DeltaCodec, EveryValueThatBfloat16HasCanBecomeANanOrEitherZero) {
