@@ -205,6 +205,7 @@ void WorkerLinks::check() {
   }
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): std::visit throws only for a valueless message.
 void WorkerLinks::abort(const Error& error) noexcept {
   const Bytes last_words = protocol::encode(protocol::Abort{error.code(), error.what(), false});
   for (Link& link : links_) link.channel.send_if_possible(last_words);
