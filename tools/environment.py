@@ -74,7 +74,11 @@ def _libllama() -> Path:
     def make(folder: Path) -> None:
         print("Compiling libllama for this processor takes some minutes.", file=sys.stderr)
         afresh = ["--no-cache-dir", "--no-deps", "--no-binary=llama-cpp-python"]
-        variables = {"CMAKE_ARGS": options, "CMAKE_BUILD_PARALLEL_LEVEL": str(cores())}
+        variables = {
+            "CMAKE_ARGS": options,
+            "CMAKE_BUILD_PARALLEL_LEVEL": str(cores()),
+            "SKBUILD_CMAKE_DEFINE": f"CMAKE_PROJECT_llama.cpp_INCLUDE={ROOT}/cmake/libllama.cmake",
+        }
         pip_install(folder, *afresh, requirement, **variables)
 
     return cached_folder("llama", [requirement, options, _processor_features()], make)
