@@ -2,12 +2,35 @@ find_package(GTest REQUIRED)
 
 add_subdirectory(doubles)
 
-file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS cpp/*.cpp)
+if(CMAKE_CROSSCOMPILING)  # An emulator runs the code that differs between processors.
+  file(GLOB test_sources CONFIGURE_DEPENDS cpp/checkpoint/*.cpp cpp/sampling/*.cpp)
+else()
+  file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS cpp/*.cpp)
+endif()
 add_executable(rollcast_tests ${test_sources} ${PROJECT_SOURCE_DIR}/src/serve/engine/text_stream.cpp)
 target_include_directories(rollcast_tests PRIVATE cpp)
 target_link_libraries(rollcast_tests PRIVATE rollcast rollcast_internal rollcast_simulator hwy::hwy GTest::gmock_main)
-add_dependencies(rollcast_tests doubles)
 rollcast_unite_by_folder(rollcast_tests)
+
+if(CMAKE_CROSSCOMPILING)
+  # These count many draws, or ask a slow oracle. Emulated, they take many minutes.
+  set(slow DrawsFollow HalvingThe NeighbouringSeeds MinPWorksWithASeed ALongTail RandomRowsMeet)
+  list(JOIN slow "*:EveryBackend." slow)
+  # One of qemu's processors, with the instruction set that Highway must choose on it.
+  function(rollcast_emulated_test processor instruction_set filter)
+    set(name ${instruction_set}_on_${processor})
+    add_test(NAME ${name} COMMAND rollcast_tests --gtest_brief=1 --gtest_filter=${filter}-EveryBackend.${slow}*)
+    set_tests_properties(${name} PROPERTIES
+      ENVIRONMENT "QEMU_CPU=${processor};ROLLCAST_TEST_INSTRUCTION_SET=${instruction_set}")
+  endfunction()
+  set(vector_code InstructionSets.*:DeltaCodec.*:*/cpu_SVE*)
+  rollcast_emulated_test(neoverse-n1 NEON_WITHOUT_AES *)
+  rollcast_emulated_test(neoverse-v1 SVE_256 ${vector_code})
+  rollcast_emulated_test(neoverse-n2 SVE2_128 ${vector_code})
+  return()
+endif()
+
+add_dependencies(rollcast_tests doubles)
 # One process for the whole suite: it has hundreds of cases that take microseconds.
 add_test(NAME rollcast_tests COMMAND rollcast_tests --gtest_brief=1)
 

@@ -63,7 +63,7 @@ def cached_folder(name: str, inputs: Iterable[str], make: Callable[[Path], None]
 
 def conda_prefix(name: str, specs: list[str]) -> Path:
     """A prefix that holds `specs`."""
-    return cached_folder(name, specs, lambda prefix: _install(prefix, specs))
+    return cached_folder(name, specs, lambda prefix: install(prefix, specs))
 
 
 def native_prefix() -> Path:
@@ -71,7 +71,7 @@ def native_prefix() -> Path:
     specs = conda_specs("native")
 
     def make(prefix: Path) -> None:
-        _install(prefix, specs)
+        install(prefix, specs)
         _keep_licences(prefix)
 
     return cached_folder("native", specs, make)
@@ -81,14 +81,17 @@ def conda_manager() -> str | None:
     return next(filter(shutil.which, ("micromamba", "mamba", "conda")), None)
 
 
-def _install(prefix: Path, specs: list[str]) -> None:
+def install(prefix: Path, specs: list[str], platform: str | None = None) -> None:
+    """`platform` is a name of conda's, such as linux-aarch64; by default, this machine's."""
+    variables = os.environ | ({"CONDA_SUBDIR": platform} if platform else {})
     if manager := conda_manager():
         channel = ["--override-channels", "--channel", "conda-forge"]
         command = [manager, "create", "--yes", "--quiet", "--prefix", str(prefix), *channel]
-        subprocess.run([*command, *specs], check=True, stdout=sys.stderr)
+        subprocess.run([*command, *specs], env=variables, check=True, stdout=sys.stderr)
         return
     script = Path(__file__).with_name("rattler_install.py")
-    subprocess.run([_python_with_rattler(), str(script), str(prefix), *specs], check=True)
+    command = [_python_with_rattler(), str(script), str(prefix), *specs]
+    subprocess.run(command, env=variables, check=True)
 
 
 def _keep_licences(prefix: Path) -> None:

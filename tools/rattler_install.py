@@ -4,12 +4,20 @@ import asyncio
 import os
 import sys
 
-from rattler import VirtualPackage, install, solve
+from rattler import Platform, VirtualPackage, install, solve
 
 
 async def main(prefix: str, specs: list[str]) -> None:
-    records = await solve(["conda-forge"], specs, virtual_packages=VirtualPackage.detect())
-    await install(records, target_prefix=prefix, show_progress=sys.stderr.isatty())
+    platform = Platform(os.environ.get("CONDA_SUBDIR") or str(Platform.current()))
+    records = await solve(
+        ["conda-forge"],
+        specs,
+        platforms=[platform, Platform("noarch")],
+        virtual_packages=VirtualPackage.detect(),
+    )
+    await install(
+        records, target_prefix=prefix, platform=platform, show_progress=sys.stderr.isatty()
+    )
 
 
 if __name__ == "__main__":
