@@ -23,7 +23,8 @@ def installation(stranger):
     """It has been moved since, and its build folder is gone."""
     build = emptied_build_folder("installed")
     launcher = f"-DCMAKE_CXX_COMPILER_LAUNCHER={shutil.which('ccache')}"
-    stranger.output_of(CMAKE, "-S", ROOT, "-B", build, *NINJA, launcher)
+    # ccache cannot keep the CUDA kernels, and the wheel builds and installs them by the same rules.
+    stranger.output_of(CMAKE, "-S", ROOT, "-B", build, *NINJA, launcher, "-DROLLCAST_NVCC=OFF")
     stranger.output_of(CMAKE, "--build", build)
     stranger.output_of(CMAKE, "--install", build, "--prefix", stranger.home / "first")
     shutil.rmtree(build)
