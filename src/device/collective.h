@@ -11,7 +11,14 @@
 #include <string_view>
 #include <vector>
 
+#include "rollcast/device.h"
+
 namespace rollcast {
+
+// Gives that kind's library the settings that it needs beside an engine. They hold for the whole
+// process, torch included, and a communicator's members must agree on them. So every rank of a job
+// calls this before any joins, even one that will not. Thread-safe.
+void prepare_collectives(DeviceKind kind);
 
 struct Broadcast {
   std::span<std::byte> memory;  // From the device's own `allocate`. Never empty.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -22,6 +23,9 @@ std::shared_ptr<Device> open_xpu_device(int index);
 
 int count_npu_devices();
 std::shared_ptr<Device> open_npu_device(int index);
+// An NPU cannot be closed again, so this tells its key without opening it. Empty if it cannot.
+std::optional<std::string> expected_npu_key(int index);
+void let_the_system_choose_hccl_ports();
 
 // Runs `body`, and gives any Error that it throws the code of a device that cannot be identified.
 template <typename Body>

@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "base/environment.h"
+#include "device/collective.h"
 #include "device/kind.h"
 
 namespace rollcast {
@@ -14,6 +15,8 @@ struct Entry {
   std::string_view key_prefix;
   int (*count)();  // Null for the CPU, whose index is only a local rank.
   std::shared_ptr<Device> (*open)(int index);
+  std::optional<std::string> (*expected_key)(int index) = nullptr;  // Where opening has a cost.
+  void (*prepare_collectives)() = nullptr;
 };
 
 // In the order of DeviceKind.
@@ -21,7 +24,8 @@ constexpr std::array<Entry, 4> kRegistry = {{
     {"cpu", "", nullptr, open_cpu_device},
     {"cuda", "GPU-", count_cuda_devices, open_cuda_device},
     {"xpu", "GPU-", count_xpu_devices, open_xpu_device},
-    {"npu", "NPU-", count_npu_devices, open_npu_device},
+    {"npu", "NPU-", count_npu_devices, open_npu_device, expected_npu_key,
+     let_the_system_choose_hccl_ports},
 }};
 
 int count_or_zero(const Entry& entry) {
@@ -77,6 +81,11 @@ std::shared_ptr<Device> open_by_key(std::string_view key) {
     const int count = key.starts_with(entry.key_prefix) ? count_or_zero(entry) : 0;
     for (int index = 0; index < count; ++index) {
       try {
+        const auto expected = entry.expected_key ? entry.expected_key(index) : std::nullopt;
+        if (expected && *expected != key) {
+          seen.push_back(*expected);
+          continue;
+        }
         auto device = open_at(entry, index);
         if (seen.emplace_back(device->key()) == key) return device;
       } catch (const Error& error) {
@@ -115,6 +124,11 @@ DeviceSurvey survey(DeviceKind kind) {
 
 std::string_view name_of(DeviceKind kind) {
   return kRegistry.at(static_cast<std::size_t>(kind)).name;
+}
+
+void prepare_collectives(DeviceKind kind) {
+  const Entry& entry = kRegistry.at(static_cast<std::size_t>(kind));
+  if (entry.prepare_collectives != nullptr) entry.prepare_collectives();
 }
 
 bool is_accelerator_key(std::string_view key) {

@@ -3,7 +3,6 @@
 #include "device/npu/chip_search.h"
 
 #include <algorithm>
-#include <optional>
 #include <string>
 
 #include "base/fail.h"
@@ -57,6 +56,14 @@ class Search {
          sought_.pid,
          left_over.empty() ? "no chip that could be it" : "several chips that could be",
          trouble_.empty() ? "" : "; " + trouble_);
+  }
+
+  std::optional<std::int64_t> by_map() {
+    const MappedChip* mapped = in_map(logic_id_);
+    // In a container the map may lack some of a card's chips, so the card is asked for their count.
+    const auto report = mapped != nullptr ? report_on(mapped->card) : std::nullopt;
+    if (!report) return std::nullopt;
+    return Chip{mapped->card, mapped->chip, report->chips}.number();
   }
 
  private:
@@ -126,5 +133,9 @@ class Search {
 }  // namespace
 
 std::int64_t find_chip_number(const SoughtChip& sought) { return Search(sought).run(); }
+
+std::optional<std::int64_t> mapped_chip_number(int logic_id) {
+  return Search({.pid = 0, .logic_ids = {logic_id}}).by_map();
+}
 
 }  // namespace rollcast::npu

@@ -1,9 +1,10 @@
-// Finding, through npu-smi, the physical chip behind a device that this process has open.
+// Finding, through npu-smi, the physical chip behind a device.
 #pragma once
 
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "base/limits.h"
@@ -20,5 +21,8 @@ struct SoughtChip {
 
 // card id * chips per card + chip id. Throws Code::invalid_argument rather than guess.
 std::int64_t find_chip_number(const SoughtChip& sought);
+
+// The same by npu-smi's map alone, for a device that is not open. Empty if the map does not tell.
+std::optional<std::int64_t> mapped_chip_number(int logic_id);
 
 }  // namespace rollcast::npu

@@ -11,6 +11,7 @@ extern "C" {
 enum HcclResult : int {
   HCCL_SUCCESS = 0,
   HCCL_E_PARA = 1,
+  HCCL_E_UNAVAIL = 7,
   HCCL_E_TIMEOUT = 9,
   HCCL_E_TCP_CONNECT = 11,
 };

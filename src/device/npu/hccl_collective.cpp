@@ -33,10 +33,15 @@ const Hccl& hccl() {
   return loaded;
 }
 
-void check_hccl(HcclResult result, std::string_view action) {
+// For the calls that listen. Releases differ in their result for a port that is taken.
+constexpr std::string_view kAboutPorts =
+    "; if a port is taken, set HCCL_NPU_SOCKET_PORT_RANGE and HCCL_HOST_SOCKET_PORT_RANGE to "
+    "'auto' where this job is started";
+
+void check_hccl(HcclResult result, std::string_view action, std::string_view advice = "") {
   if (result == HCCL_SUCCESS) return;
-  fail(Code::unavailable, "HCCL cannot {}: {} (error {})", action, recent_error(),
-       static_cast<int>(result));
+  fail(Code::unavailable, "HCCL cannot {}: {} (error {}){}", action, recent_error(),
+       static_cast<int>(result), advice);
 }
 
 // Every choice is left to HCCL, which takes it from its variables, such as HCCL_OP_EXPANSION_MODE.
@@ -75,7 +80,7 @@ class HcclCommunicator final : public Communicator {
       check_hccl(hccl().HcclCommInitRootInfoConfig(
                      static_cast<std::uint32_t>(membership.ranks), &root,
                      static_cast<std::uint32_t>(membership.rank), &config, &communicator_),
-                 "join");
+                 "join", kAboutPorts);
     });
   }
   HcclCommunicator(const HcclCommunicator&) = delete;
@@ -112,7 +117,8 @@ HcclCollective::HcclCollective(Context context) : context_(context) { hccl(); }
 
 std::vector<std::byte> HcclCollective::new_id() {
   HcclRootInfo root{};
-  context_.run([&] { check_hccl(hccl().HcclGetRootInfo(&root), "start a communicator"); });
+  context_.run(
+      [&] { check_hccl(hccl().HcclGetRootInfo(&root), "start a communicator", kAboutPorts); });
   return bytes_of_id(root);
 }
 

@@ -13,13 +13,26 @@
 namespace rollcast::npu {
 namespace {
 
-// By logic id, one more than the chip's number, or 0. With no lock, a fork cannot inherit one held.
-std::array<std::atomic<std::int64_t>, limits::kNpusPerHost> remembered;
+// Chips' numbers by logic id. With no lock, a fork cannot inherit one held.
+class ChipNumbers {
+ public:
+  std::optional<std::int64_t> of(int logic_id) const {
+    const auto at = static_cast<std::size_t>(logic_id);
+    if (at >= plus_one_.size() || plus_one_[at] == 0) return std::nullopt;
+    return plus_one_[at] - 1;
+  }
 
-std::atomic<std::int64_t>* memory_of(int logic_id) {
-  const auto at = static_cast<std::size_t>(logic_id);
-  return at < remembered.size() ? &remembered[at] : nullptr;
-}
+  void set(int logic_id, std::int64_t number) {
+    const auto at = static_cast<std::size_t>(logic_id);
+    if (at < plus_one_.size()) plus_one_[at] = number + 1;
+  }
+
+ private:
+  std::array<std::atomic<std::int64_t>, limits::kNpusPerHost> plus_one_{};
+};
+
+constinit ChipNumbers identified;  // Of devices that are open.
+constinit ChipNumbers mapped;
 
 std::vector<int> visible_logic_ids() {
   const auto count = static_cast<std::size_t>(count_npu_devices());
@@ -35,12 +48,12 @@ std::int64_t chip_number(const Context& context) {
                     static_cast<std::size_t>(context.index())};
   const int own = sought.logic_ids.at(sought.index);
   for (const int id : sought.logic_ids) {
-    const std::int64_t known = memory_of(id) != nullptr ? *memory_of(id) - 1 : -1;
-    if (known >= 0 && id == own) return known;
-    if (known >= 0) sought.taken.push_back(known);
+    const auto known = identified.of(id);
+    if (known && id == own) return *known;
+    if (known) sought.taken.push_back(*known);
   }
   const std::int64_t number = find_chip_number(sought);
-  if (auto* memory = memory_of(own)) *memory = number + 1;
+  identified.set(own, number);
   return number;
 }
 
@@ -50,13 +63,30 @@ std::string host_address() {
   return hostname_address().value_or(any_own_address());
 }
 
+std::string key_with(std::int64_t chip_number) {
+  static const std::string host = host_address();
+  return fmt::format("NPU-{}-{}", host, chip_number);
+}
+
 }  // namespace
 
 std::string key_of(const Context& context) {
-  return identifying([&] {
-    static const std::string host = host_address();
-    return fmt::format("NPU-{}-{}", host, chip_number(context));
-  });
+  return identifying([&] { return key_with(chip_number(context)); });
 }
 
 }  // namespace rollcast::npu
+
+namespace rollcast {
+
+std::optional<std::string> expected_npu_key(int index) {
+  using namespace npu;
+  const int logic_id = visible_logic_ids().at(static_cast<std::size_t>(index));
+  auto number = identified.of(logic_id);
+  if (!number) number = mapped.of(logic_id);
+  if (!number) number = mapped_chip_number(logic_id);
+  if (!number) return std::nullopt;
+  mapped.set(logic_id, *number);
+  return key_with(*number);
+}
+
+}  // namespace rollcast

@@ -47,6 +47,11 @@ Error too_little_memory() {
   return {Code::out_of_memory, "a device has too little free memory for the largest tensor"};
 }
 
+// By what all of the job's ranks know, even those with no worker.
+bool may_broadcast(const DeliverySetup& setup) {
+  return setup.roster.receivers.size() >= 2 && is_switched_on("ROLLCAST_COLLECTIVE", true);
+}
+
 class Chooser {
  public:
   Chooser(const DeliverySetup& setup, std::span<const std::size_t> tensors)
@@ -119,8 +124,7 @@ class Chooser {
   }
 
   Collective* own_collective() {
-    if (!lanes_ || lanes_->size() > 1 || circle_.ranks.size() < 2 || setup_.catalog->is_staged() ||
-        !is_switched_on("ROLLCAST_COLLECTIVE", true) ||
+    if (!lanes_ || lanes_->size() > 1 || !may_broadcast(setup_) || setup_.catalog->is_staged() ||
         setup_.garage.has_given_up_on(circle_.ranks)) {
       return nullptr;
     }
@@ -240,7 +244,9 @@ class Chooser {
 
 std::unique_ptr<Delivery> choose_delivery(const DeliverySetup& setup,
                                           std::span<const std::size_t> tensors) {
-  if (setup.links.empty() || setup.garage.device().kind() == DeviceKind::cpu ||
+  const DeviceKind kind = setup.garage.device().kind();
+  if (kind != DeviceKind::cpu && may_broadcast(setup)) prepare_collectives(kind);
+  if (setup.links.empty() || kind == DeviceKind::cpu ||
       !std::ranges::all_of(setup.links.worker_keys(), is_accelerator_key)) {
     return deliver_from_host(setup, tensors, setup.roster.receivers);
   }

@@ -135,6 +135,18 @@ TEST_F(NpuSmi, TheMapDecidesWhereNoProcessesAreListed) {
   EXPECT_EQ(find_chip_number({kPid, first(2), 1}), 7);
 }
 
+TEST_F(NpuSmi, TheMapAndTheCardsCountNumberAChipThatIsNotOpen) {
+  EXPECT_EQ(mapped_chip_number(0), std::nullopt);
+  // As on an Atlas A3, in a container that has one chip of each of two cards.
+  says("-m",
+       "\tNPU ID   Chip ID   Chip Logic ID   Chip Phy-ID   Chip Name\n"
+       "\t3   0   0   6   Ascend910\n\t3   2   -   -   Mcu\n\t5   0   1   10   Ascend910\n");
+  card(3, {kIdle, kIdle});
+  EXPECT_EQ(mapped_chip_number(0), 6);
+  EXPECT_EQ(mapped_chip_number(1), std::nullopt);
+  EXPECT_EQ(mapped_chip_number(2), std::nullopt);
+}
+
 TEST_F(NpuSmi, ACardThatIsAbsentFailsOrHangsDoesNotEndTheScan) {
   write("answer1", "kill -SEGV $$");
   write("answer2", fmt::format("PATH='{}' exec sleep 60", old_path));

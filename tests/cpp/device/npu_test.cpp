@@ -1,7 +1,9 @@
 // What is particular to Ascend NPUs, on their double.
+#include <fmt/ranges.h>
 #include <sys/socket.h>
 
 #include <cstring>
+#include <fstream>
 #include <future>
 
 #include "base/own_address.h"
@@ -44,6 +46,18 @@ class Npu : public testing::Test {
     return context;
   }
 
+  // The double marks each device that it has opened in the memory map.
+  static std::vector<int> open_devices() {
+    std::ifstream file("/proc/self/maps");
+    const std::string maps(std::istreambuf_iterator<char>(file), {});
+    std::vector<int> open;
+    for (int device = 0; device < simulator::kDevices; ++device) {
+      const std::string mark = fmt::format("simulated-npu-context-{}.", device);
+      if (maps.find(mark) != std::string::npos) open.push_back(device);
+    }
+    return open;
+  }
+
   static void use_everything(int index) {
     const auto device = tested_device(index);
     MemorySharing& sharing = *device->sharing();
@@ -82,6 +96,21 @@ TEST_F(Npu, AProcessRunsNpuSmiOnlyUntilItKnowsTheCard) {
   };
   EXPECT_EXIT(story(), testing::ExitedWithCode(0),
               "'npu:0'.*cannot run npu-smi.* \\| NPU-[^ ]+-4 \\| NPU-[^ ]+-4$");
+}
+
+TEST_F(Npu, AKeyOpensOnlyItsOwnDeviceAndAHiddenOneOpensNone) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto story = [] {
+    const ScopedVariable masked("ASCEND_RT_VISIBLE_DEVICES", "2,4,9,11");
+    const std::string own = tested_device(1)->key();
+    const std::string host = own.substr(0, own.size() - 1);
+    const int index = open_device(host + "11")->index();
+    const auto failure = failure_of([&] { open_device(host + "5"); });
+    fmt::print(stderr, "index {}, open {}, {}", index, fmt::join(open_devices(), " "),
+               failure ? failure->what() : "");
+    ::_exit(0);
+  };
+  EXPECT_EXIT(story(), testing::ExitedWithCode(0), "index 3, open 4 11, .*does not see.*-9'");
 }
 
 TEST_F(Npu, AThreadKeepsTheDeviceThatTorchGaveItOrItsLackOfOne) {

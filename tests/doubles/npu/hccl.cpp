@@ -1,7 +1,8 @@
 // Stands in for libhccl.so, whose calls block and cannot be aborted.
 //
 // It reads a config as bytes, at the documented offsets, and adds each field to the total
-// "hccl <field> of rank <rank>".
+// "hccl <field> of rank <rank>". With HCCL_DOUBLE=beside-engine another process has the default
+// ports: 16666 on each device, and those from 60000 on the host.
 #include <unistd.h>
 
 #include <array>
@@ -24,11 +25,32 @@ struct Member {
 
 std::array<std::atomic<pid_t>, sim::kDevices> joiners;
 
+std::string value_of(const char* variable) {
+  const char* value = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe)
+  return value != nullptr ? value : "";
+}
+
+struct Ports {
+  std::string device = value_of("HCCL_NPU_SOCKET_PORT_RANGE");
+  std::string host = value_of("HCCL_HOST_SOCKET_PORT_RANGE");
+  std::string host_base = value_of("HCCL_IF_BASE_PORT");
+};
+
+// The library reads them once, for all its users in the process.
+const Ports& ports() {
+  static const Ports& first_seen = *new Ports;
+  return first_seen;
+}
+
+bool is_free(const std::string& chosen, std::string_view usual) {
+  return value_of("HCCL_DOUBLE") != "beside-engine" || (!chosen.empty() && chosen != usual);
+}
+
 // The library takes a mode of 0 from its variable.
 std::size_t mode_from_variable() {
-  const char* value = std::getenv("HCCL_OP_EXPANSION_MODE");  // NOLINT(concurrency-mt-unsafe)
+  const std::string value = value_of("HCCL_OP_EXPANSION_MODE");
   const std::array<std::string_view, 4> modes = {"", "HOST", "AI_CPU", "AIV"};
-  for (std::size_t mode = 1; value != nullptr && mode < modes.size(); ++mode) {
+  for (std::size_t mode = 1; mode < modes.size(); ++mode) {
     if (modes[mode] == value) return mode;
   }
   return 0;
@@ -64,6 +86,9 @@ bool read_config(const char* config, std::uint32_t rank) {
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 // The id is at the very end, so that one which was cut short is no use.
 HcclResult HcclGetRootInfo(HcclRootInfo* root) {
+  if (!is_free(ports().host.empty() ? ports().host_base : ports().host, "60000")) {
+    return HCCL_E_UNAVAIL;
+  }
   sim::Clique::make_id(std::span(root->internal).last(sim::Clique::kIdBytes));
   return current_device() >= 0 ? HCCL_SUCCESS : HCCL_E_PARA;
 }
@@ -75,6 +100,7 @@ HcclResult HcclCommInitRootInfoConfig(std::uint32_t ranks, const HcclRootInfo* r
   if (device < 0 || rank >= ranks || !read_config(reinterpret_cast<const char*>(config), rank)) {
     return HCCL_E_PARA;
   }
+  if (!is_free(ports().device, "16666")) return HCCL_E_UNAVAIL;
   if (sim::strikes(sim::Fault::join, device)) return HCCL_E_TCP_CONNECT;
   std::atomic<pid_t>& joiner = joiners.at(static_cast<std::size_t>(device));
   if (joiner.exchange(::getpid()) == ::getpid()) sim::violate("two joins at once on one device");
