@@ -23,7 +23,7 @@ class InvalidRowLog:
     engine's last step before it goes idle is reported too. `add` is for one thread at a time.
     """
 
-    def __init__(self, device: torch.device | str, log: logging.Logger) -> None:
+    def __init__(self, device: torch.device | str | None, log: logging.Logger) -> None:
         with torch.inference_mode(False):  # Steps run both inside and outside that mode.
             self._count = torch.zeros((), dtype=torch.int32, device=device)
             self._gpu = _gpu.gpu_of(self._count)
