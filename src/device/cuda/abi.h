@@ -72,20 +72,23 @@ struct CUmemAccessDesc {
 
 using CUmodule = struct CUmod_st*;
 using CUfunction = struct CUfunc_st*;
-enum CUfunction_attribute : int {
-  CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK = 0,
-  CU_FUNC_ATTRIBUTE_PTX_VERSION = 5,
+enum CUfunction_attribute : int { CU_FUNC_ATTRIBUTE_PTX_VERSION = 5 };
+enum CUpointer_attribute : int {
+  CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
+  CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9
 };
-enum CUpointer_attribute : int { CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9 };
+enum CUmemorytype : int { CU_MEMORYTYPE_HOST = 1, CU_MEMORYTYPE_DEVICE = 2 };
 enum CUlaunchAttributeID : int {
   CU_LAUNCH_ATTRIBUTE_IGNORE,
-  CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6
+  CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION = 4
 };
 struct CUlaunchAttribute {
   CUlaunchAttributeID id;
   union {
     char pad[64];
-    int programmaticStreamSerializationAllowed;
+    struct {
+      unsigned x, y, z;
+    } clusterDim;
     void* alignment;
   } value;
 };

@@ -48,34 +48,42 @@ Kernel KernelModule::find(const char* name) {
   const Current current(context_);
   CUfunction function = nullptr;
   check(calls().cuModuleGetFunction(&function, module_, name), fmt::format("find {}", name));
-  const auto attribute = [&](CUfunction_attribute which) {
-    int value = 0;
-    check(calls().cuFuncGetAttribute(&value, which, function), "describe a kernel");
-    return static_cast<unsigned>(value);
-  };
-  return {function, attribute(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
-          attribute(CU_FUNC_ATTRIBUTE_PTX_VERSION) >= 90};
+  int version = 0;
+  check(calls().cuFuncGetAttribute(&version, CU_FUNC_ATTRIBUTE_PTX_VERSION, function),
+        "describe a kernel");
+  return {function, version >= 90};
 }
 
 void KernelModule::check_holds(const void* memory, std::string_view what) const {
-  int index = -1;
-  if (calls().cuPointerGetAttribute(&index, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-                                    std::bit_cast<CUdeviceptr>(memory)) != CUDA_SUCCESS) {
-    fail(Code::invalid_argument, "{} must be on cuda:{}, and is on the host", what, index_);
-  }
-  if (index != index_) {
+  const auto ask = [&](CUpointer_attribute which) {
+    int answer = -1;
+    if (calls().cuPointerGetAttribute(&answer, which, std::bit_cast<CUdeviceptr>(memory)) !=
+        CUDA_SUCCESS) {
+      fail(Code::invalid_argument, "{} must be on cuda:{}, and is on the host", what, index_);
+    }
+    return answer;
+  };
+  // Every GPU can read pinned host memory, where vLLM keeps its settings, whichever one pinned it.
+  const int index = ask(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
+  if (index != index_ && ask(CU_POINTER_ATTRIBUTE_MEMORY_TYPE) != CU_MEMORYTYPE_HOST) {
     fail(Code::invalid_argument, "{} must be on cuda:{}, and is on cuda:{}", what, index_, index);
   }
 }
 
-void KernelModule::launch(const Kernel& kernel, unsigned blocks, const void* argument,
-                          CUstream stream, bool overlaps) {
-  CUlaunchAttribute early{};
-  early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-  early.value.programmaticStreamSerializationAllowed = 1;
-  const CUlaunchConfig config{
-      blocks, 1, 1,      kernel.threads, 1,
-      1,      0, stream, &early,         overlaps && kernel.can_overlap ? 1U : 0U};
+void KernelModule::launch(const Kernel& kernel, const LaunchShape& shape, const void* argument,
+                          CUstream stream) {
+  CUlaunchAttribute cluster{};
+  cluster.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+  cluster.value.clusterDim = {1, shape.cluster_y, 1};
+  const CUlaunchConfig config{.gridDimX = shape.blocks_x,
+                              .gridDimY = shape.blocks_y,
+                              .gridDimZ = 1,
+                              .blockDimX = shape.threads,
+                              .blockDimY = 1,
+                              .blockDimZ = 1,
+                              .hStream = stream,
+                              .attrs = &cluster,
+                              .numAttrs = shape.cluster_y > 1 ? 1U : 0U};
   void* arguments = const_cast<void*>(argument);
   check(calls().cuLaunchKernelEx(&config, kernel.function, &arguments, nullptr), "launch a kernel");
 }

@@ -10,8 +10,14 @@ namespace rollcast::cuda {
 
 struct Kernel {
   CUfunction function;
-  unsigned threads;  // Its launch bound.
-  bool can_overlap;  // Whether it was compiled to wait, by itself, for the kernel before it.
+  bool has_clusters;  // Whether it was compiled for sm_90 or later.
+};
+
+struct LaunchShape {
+  unsigned blocks_x;
+  unsigned blocks_y;
+  unsigned threads;
+  unsigned cluster_y;  // Above 1 only for a kernel that has clusters.
 };
 
 class KernelModule {
@@ -20,13 +26,12 @@ class KernelModule {
 
   Kernel find(const char* name);
 
-  // Throws unless that is memory of this GPU's.
+  // Throws unless that is memory of this GPU's, or pinned memory of the host's.
   void check_holds(const void* memory, std::string_view what) const;
 
-  // Within a Current of `context()`. With `overlaps`, it may start before the last kernel has
-  // ended.
-  static void launch(const Kernel& kernel, unsigned blocks, const void* argument, CUstream stream,
-                     bool overlaps);
+  // Within a Current of `context()`.
+  static void launch(const Kernel& kernel, const LaunchShape& shape, const void* argument,
+                     CUstream stream);
 
   Context& context() { return context_; }
 

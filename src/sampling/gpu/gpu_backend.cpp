@@ -28,33 +28,41 @@ class Carver {
 
 u32 ceiling(std::size_t size, u32 unit) { return static_cast<u32>((size + unit - 1) / unit); }
 
+std::optional<Geometry> overriding_geometry;
+
+u32 chunks_in(std::size_t vocab, const Geometry& geometry) {
+  return ceiling(vocab + kOctet - 1, geometry.width * kOctet);
+}
+
+// Each sub-group of a part loads all its chunks at once.
+u32 parts_for(u32 chunks, const Geometry& geometry) {
+  return ceiling(chunks, geometry.threads / geometry.width * kChunksAtOnce);
+}
+
 void lay_out(Job& job, const Geometry& geometry, Carver& carver) {
   const std::size_t outputs = job.settings.outputs;
-  job.chunks = ceiling(job.settings.vocab + kOctet - 1, geometry.width * kOctet);
-  job.parts = ceiling(job.chunks, geometry.part_threads / geometry.width * kChunksAtOnce);
-  // With more, selecting from the row itself costs about as much.
-  job.candidates = ceiling(job.settings.vocab, 2);
+  job.is_fused = geometry.cluster > 1;
+  job.chunks = chunks_in(job.settings.vocab, geometry);
+  job.parts = parts_for(job.chunks, geometry);
+  job.cluster = std::min(job.parts, geometry.cluster);
+  job.stripes = (job.is_fused ? job.cluster : job.parts) * geometry.threads / geometry.width;
   Workspace& space = job.workspace;
-  carver.give(space.masses, outputs * job.chunks);
-  carver.give(space.verdicts, outputs);
-  carver.give(space.candidates, outputs * job.candidates);
   carver.give(space.maxima, outputs * job.chunks);
   carver.give(space.samples, outputs * job.chunks);
-  carver.give(space.counts, outputs * job.chunks);
-  carver.give(space.minima, outputs * job.chunks);
-  carver.give(space.part_maxima, outputs * job.parts);
+  carver.give(space.masses, outputs * job.chunks);
+  carver.give(space.stripe_maxima, outputs * job.stripes);
+  carver.give(space.stripe_totals, outputs * job.stripes);
+  carver.give(space.settings, outputs);
+  carver.give(space.cuts, outputs * 2);
+  carver.give(space.histograms, outputs * 2 * job.cluster);
+  carver.give(space.candidates, job.cluster > 1 ? outputs * kSharedCandidates : 0);
+  carver.give(space.verdicts, outputs);
 }
 
 Job job_of(const Batch& batch) {
   return {.input = batch.input(),
           .settings = batch.settings(),
           .is_probabilities = batch.options().input == InputKind::probabilities};
-}
-
-std::size_t bytes_for(Job job, const Geometry& geometry) {
-  Carver carver;
-  lay_out(job, geometry, carver);
-  return carver.bytes();
 }
 
 // Settings in device memory cannot be looked at, so for those the stage decides row by row.
@@ -106,14 +114,17 @@ void check_memory(const Queue& queue, const Job& job) {
       job.out);
 }
 
-void launch_stages(Queue& queue, const Job& job) {
-  const std::size_t places = job.settings.outputs * job.parts;
-  if (places > INT32_MAX)
+void launch_stages(Queue& queue, const Geometry& geometry, const Job& job) {
+  // SYCL counts a launch's threads along an axis in an int.
+  if (job.settings.outputs * geometry.threads > INT32_MAX)
     fail(Code::limit_exceeded, "a batch of {} rows is too large", job.settings.outputs);
-  queue.launch(Stage::scan, static_cast<u32>(places), &job);
-  if (may_need_masses(job)) queue.launch(Stage::weigh, static_cast<u32>(places), &job);
-  queue.launch(Stage::finish, static_cast<u32>(job.settings.outputs), &job);
-  if (job.rows_out.data != nullptr) queue.launch(Stage::spread, static_cast<u32>(places), &job);
+  const Grid by_part{geometry, static_cast<u32>(job.settings.outputs), job.parts};
+  if (!job.is_fused) {
+    queue.launch(Stage::scan, by_part, &job);
+    if (may_need_masses(job)) queue.launch(Stage::weigh, by_part, &job);
+  }
+  queue.launch(Stage::finish, {geometry, by_part.outputs, job.cluster, true}, &job);
+  if (job.rows_out.data != nullptr) queue.launch(Stage::spread, by_part, &job);
 }
 
 // Returns the job of the draw between the two stages.
@@ -140,24 +151,33 @@ Job lay_out(DraftJob& job, const Geometry& geometry, Carver& carver) {
   job.tokens = draw.out.tokens.data();
   job.valid = draw.out.valid.data();
   lay_out(draw, geometry, carver);
+  job.chunks = draw.chunks;
+  job.cluster = draw.cluster;
+  carver.give(job.stripe_maxima, requests * draw.stripes);
   return draw;
 }
 
-std::size_t bytes_for(const Drafts& drafts, const Geometry& geometry) {
-  DraftJob job{.drafts = drafts, .seeds = {.seed = 0}};
-  Carver carver;
-  lay_out(job, geometry, carver);
-  return carver.bytes();
+// `job` is a Job or a DraftJob.
+std::size_t bytes_for(auto job, const Launcher& launcher) {
+  std::size_t most = 0;
+  for (const Geometry& geometry : launcher.geometries()) {
+    Carver carver;
+    lay_out(job, geometry, carver);
+    most = std::max(most, carver.bytes());
+  }
+  return most;
 }
+
+Geometry geometry_of(const Queue& queue) { return overriding_geometry.value_or(queue.geometry()); }
 
 }  // namespace
 
 std::size_t GpuBackend::workspace_bytes(const Batch& batch) const {
-  return launcher_.is_emulated() ? 0 : bytes_for(job_of(batch), launcher_.finest_geometry());
+  return launcher_.is_emulated() ? 0 : bytes_for(job_of(batch), launcher_);
 }
 
 std::size_t GpuBackend::workspace_bytes(const Drafts& drafts) const {
-  return launcher_.is_emulated() ? 0 : bytes_for(drafts, launcher_.finest_geometry());
+  return launcher_.is_emulated() ? 0 : bytes_for(DraftJob{drafts, {.seed = 0}}, launcher_);
 }
 
 void GpuBackend::with_workspace(const Matrix& input, const Launch& launch, std::size_t bytes,
@@ -178,12 +198,13 @@ void GpuBackend::with_workspace(const Matrix& input, const Launch& launch, std::
 
 void GpuBackend::run(const Batch& batch, Job job) const {
   if (batch.outputs() == 0) return;
-  with_workspace(batch.input(), batch.options().launch, bytes_for(job, launcher_.finest_geometry()),
+  with_workspace(batch.input(), batch.options().launch, bytes_for(job, launcher_),
                  [&](Queue& queue, std::byte* workspace) {
                    check_memory(queue, job);
                    Carver carver(workspace);
-                   lay_out(job, queue.geometry(), carver);
-                   launch_stages(queue, job);
+                   const Geometry geometry = geometry_of(queue);
+                   lay_out(job, geometry, carver);
+                   launch_stages(queue, geometry, job);
                  });
 }
 
@@ -192,6 +213,9 @@ void GpuBackend::sample(const Batch& batch, const SampleOutput& out) const {
   job.out = out;
   job.mask_cap = static_cast<u32>(batch.options().mask_cap);
   job.top_logprobs = static_cast<u32>(batch.options().top_logprobs);
+  if (job.settings.ids_per_output > INT32_MAX)
+    fail(Code::limit_exceeded, "{} token ids are too many for a row", job.settings.ids_per_output);
+  job.scored_ids = static_cast<u32>(job.settings.ids_per_output);
   job.wants_logprobs = !out.logprobs.empty() || !out.top_ids.empty() || !out.token_logprobs.empty();
   run(batch, job);
 }
@@ -206,8 +230,8 @@ void GpuBackend::filter(const Batch& batch, Filtered what, MatrixOutput out) con
 void GpuBackend::verify(const Drafts& drafts, const DraftSeeds& seeds, const Verdicts& out,
                         const Launch& launch) const {
   if (drafts.requests == 0) return;
-  with_workspace(drafts.target_probabilities, launch,
-                 bytes_for(drafts, launcher_.finest_geometry()),
+  DraftJob job{.drafts = drafts, .seeds = seeds, .out = out};
+  with_workspace(drafts.target_probabilities, launch, bytes_for(job, launcher_),
                  [&](Queue& queue, std::byte* workspace) {
                    check_matrix(queue, drafts.draft_probabilities, "the draft's probabilities");
                    check_matrix(queue, drafts.target_probabilities, "the target's probabilities");
@@ -216,13 +240,16 @@ void GpuBackend::verify(const Drafts& drafts, const DraftSeeds& seeds, const Ver
                    check_setting(queue, seeds.position, "position");
                    for (const auto array : {out.tokens, out.accepted, out.emitted})
                      queue.check_holds(array.data(), "an output");
-                   DraftJob job{.drafts = drafts, .seeds = seeds, .out = out};
                    Carver carver(workspace);
-                   const Job draw = lay_out(job, queue.geometry(), carver);
-                   queue.launch(Stage::judge, static_cast<u32>(drafts.requests), &job);
-                   launch_stages(queue, draw);
-                   queue.launch(Stage::settle, static_cast<u32>(drafts.requests), &job);
+                   const Geometry geometry = geometry_of(queue);
+                   const Job draw = lay_out(job, geometry, carver);
+                   const auto requests = static_cast<u32>(drafts.requests);
+                   queue.launch(Stage::judge, {geometry, requests, job.cluster, true}, &job);
+                   launch_stages(queue, geometry, draw);
+                   queue.launch(Stage::settle, {geometry, requests, 1}, &job);
                  });
 }
+
+void override_geometry(std::optional<Geometry> geometry) { overriding_geometry = geometry; }
 
 }  // namespace rollcast::sampling::gpu

@@ -32,7 +32,7 @@ const Backend& sycl_backend();
 // With ROLLCAST_SYCL_DEVICE=cpu, `intel_xpu` runs on SYCL's CPU device and takes host memory.
 bool is_sycl_on_cpu();
 
-// For tests: replaces the geometry that SYCL's device would get.
-void set_sycl_geometry(std::optional<Geometry> geometry);
+// For tests: replaces the geometry that a device would get with another that it can run.
+void override_geometry(std::optional<Geometry> geometry);
 
 }  // namespace rollcast::sampling::gpu

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <string_view>
+#include <vector>
 
 #include "base/function_ref.h"
 #include "sampling/gpu/job.h"
@@ -16,19 +17,19 @@ class Queue {
 
   virtual Geometry geometry() const = 0;
 
-  // Throws unless that is memory of this device's.
+  // Throws unless that is memory of this device's, or pinned memory of the host's.
   virtual void check_holds(const void* memory, std::string_view what) const = 0;
 
   // `job` is a DraftJob for `judge` and `settle`, and otherwise a Job.
-  virtual void launch(Stage stage, u32 groups, const void* job) = 0;
+  virtual void launch(Stage stage, const Grid& grid, const void* job) = 0;
 };
 
 class Launcher {
  public:
   virtual ~Launcher() = default;
 
-  // No device needs more workspace than this geometry does.
-  virtual Geometry finest_geometry() const = 0;
+  // No device needs more workspace than the neediest of these.
+  virtual std::vector<Geometry> geometries() const = 0;
 
   // Whether it runs on the host's own memory. It then needs no workspace, and returns when it is
   // done.

@@ -21,7 +21,7 @@ Floats random_probabilities(std::mt19937_64& random, std::size_t rows, std::size
 TEST_P(EveryBackend, DraftsGetTheReferencesVerdicts) {
   constexpr std::size_t kRequests = 24;
   constexpr std::size_t kLength = 3;
-  for (const std::size_t vocab : {2U, 9U, 3001U}) {
+  for (const std::size_t vocab : {2U, 9U, 3001U, 9000U}) {
     std::mt19937_64 random(vocab);
     const Floats draft = random_probabilities(random, kRequests * kLength, vocab);
     const Floats target = random_probabilities(random, kRequests * (kLength + 1), vocab);

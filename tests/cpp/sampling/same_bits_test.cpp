@@ -99,6 +99,20 @@ TEST_P(EveryBackend, EachPathOfTheKernelsGivesTheReferencesBits) {
   }
 }
 
+// Rows so long or so flat that a GPU shares them out, and passes over them several times.
+TEST_P(EveryBackend, LongRowsGiveTheReferencesBits) {
+  const std::uint64_t seeds = GetParam().backend == SamplingBackend::cuda ? 300 : 6;
+  for (std::uint64_t seed = 0; seed < seeds; ++seed) {
+    std::mt19937_64 random(seed);
+    const Floats row =
+        random_row(random, seed == 0 ? limits::kVocabTokens : 8000 + random() % 150'000);
+    const SampleOptions options =
+        seed == 0 ? SampleOptions{.temperature = 9.0F, .top_p = .9F, .seed = 1, .mask_cap = 9}
+                  : random_options(random, row.size());
+    ASSERT_TRUE(same_bits(run(row, options), by_reference(matrix_of(row), options))) << seed;
+  }
+}
+
 TEST_P(EveryBackend, HalfPrecisionValuesOfEveryExponentAreReadAsTheirFloats) {
   // Each row has one bit pattern in a whole block, where vectors read it, and zeros after it.
   constexpr std::size_t kColumns = 256;

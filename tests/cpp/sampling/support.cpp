@@ -15,13 +15,17 @@ std::vector<Variant> variants() {
   if (sampling::gpu::is_sycl_on_cpu()) {
     std::vector<Variant> all;
     for (const sampling::gpu::Geometry& one :
-         {sampling::gpu::Geometry{8, 64, 64}, {16, 256, 128}, {32, 128, 256}}) {
-      all.push_back({fmt::format("sycl_{}_{}_{}", one.width, one.part_threads, one.finish_threads),
-                     SamplingBackend::intel_xpu, 0, one});
+         {sampling::gpu::Geometry{8, 64}, {16, 256}, {32, 64}}) {
+      all.push_back(
+          {fmt::format("sycl_{}_{}", one.width, one.threads), SamplingBackend::intel_xpu, 0, one});
     }
     return all;
   }
-  if (tested_kind() == "cuda" && is_on_hardware()) return {{"cuda", SamplingBackend::cuda}};
+  if (tested_kind() == "cuda") {
+    return {
+        {"cuda", SamplingBackend::cuda},
+        {"cuda_without_clusters", SamplingBackend::cuda, 0, sampling::gpu::kCudaWithoutClusters}};
+  }
   std::vector<Variant> all = {{"reference", SamplingBackend::reference, 0}};
   for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
     all.push_back({std::string("cpu_") + hwy::TargetName(target), SamplingBackend::cpu, target});
@@ -34,7 +38,7 @@ INSTANTIATE_TEST_SUITE_P(, EveryBackend, testing::ValuesIn(variants()),
 
 void EveryBackend::SetUp() {
   hwy::SetSupportedTargetsForTest(GetParam().highway_target);
-  sampling::gpu::set_sycl_geometry(GetParam().geometry);
+  sampling::gpu::override_geometry(GetParam().geometry);
 }
 
 void EveryBackend::TearDown() { hwy::SetSupportedTargetsForTest(0); }

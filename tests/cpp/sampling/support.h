@@ -24,7 +24,7 @@ struct Variant {
   std::string name;
   SamplingBackend backend;
   std::int64_t highway_target = 0;
-  std::optional<sampling::gpu::Geometry> geometry;  // On SYCL's CPU device.
+  std::optional<sampling::gpu::Geometry> geometry;  // In place of the device's own.
 };
 
 std::vector<Variant> variants();

@@ -34,17 +34,19 @@ class CudaQueue final : public Queue {
         stream_(static_cast<CUstream>(stream)) {}
 
   Geometry geometry() const override {
-    return {32, loaded_[Stage::scan].threads, loaded_[Stage::finish].threads};
+    return loaded_[Stage::finish].has_clusters ? kCudaGeometry : kCudaWithoutClusters;
   }
 
   void check_holds(const void* memory, std::string_view what) const override {
     loaded_.module.check_holds(memory, what);
   }
 
-  void launch(Stage stage, u32 groups, const void* job) override {
-    const bool awaits_earlier_stages =
-        stage == Stage::weigh || stage == Stage::finish || stage == Stage::spread;
-    cuda::KernelModule::launch(loaded_[stage], groups, job, stream_, awaits_earlier_stages);
+  void launch(Stage stage, const Grid& grid, const void* job) override {
+    const cuda::LaunchShape shape{.blocks_x = grid.outputs,
+                                  .blocks_y = grid.parts,
+                                  .threads = grid.geometry.threads,
+                                  .cluster_y = grid.is_clustered ? grid.parts : 1};
+    cuda::KernelModule::launch(loaded_[stage], shape, job, stream_);
   }
 
  private:
@@ -55,7 +57,9 @@ class CudaQueue final : public Queue {
 
 class CudaLauncher final : public Launcher {
  public:
-  Geometry finest_geometry() const override { return {32, 64, 64}; }
+  std::vector<Geometry> geometries() const override {
+    return {kCudaGeometry, kCudaWithoutClusters};
+  }
 
   void with_queue(int device_index, void* stream, FunctionRef<void(Queue&)> body) const override {
     std::unique_lock lock(mutex_);

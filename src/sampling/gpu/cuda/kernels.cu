@@ -8,18 +8,39 @@ namespace rollcast::sampling::gpu {
 struct Group {
   static constexpr u32 kAllLanes = ~u32{0};
 
-  ROLLCAST_DEVICE u32 index() const { return blockIdx.x; }
-  ROLLCAST_DEVICE u32 thread() const { return threadIdx.x; }
-  ROLLCAST_DEVICE u32 size() const { return threads; }
-  ROLLCAST_DEVICE u32 sub() const { return threadIdx.x / 32; }
-  ROLLCAST_DEVICE u32 lane() const { return threadIdx.x % 32; }
+  ROLLCAST_DEVICE u32 output() const { return blockIdx.x; }
+  ROLLCAST_DEVICE u32 rank() const { return blockIdx.y; }
+  ROLLCAST_DEVICE u32 size() const { return kCudaGeometry.threads; }
+  ROLLCAST_DEVICE u32 sub() const { return warp; }
+  ROLLCAST_DEVICE u32 lane() const { return thread() % 32; }
   ROLLCAST_DEVICE u32 width() const { return 32; }
+
+  // Opaque, or the compiler would compute all that follows from it ahead of the loops, and then
+  // have too few registers to keep that in.
+  ROLLCAST_DEVICE u32 thread() const {
+    u32 index = threadIdx.x;
+    asm volatile("" : "+r"(index));
+    __builtin_assume(index < kCudaGeometry.threads);
+    return index;
+  }
+
   ROLLCAST_DEVICE void barrier() const { __syncthreads(); }
+
+  ROLLCAST_DEVICE void cluster_barrier(u32 parts) const {
+    if (parts == 1) return barrier();
+#if __CUDA_ARCH__ >= 900
+    asm volatile("barrier.cluster.arrive.release; barrier.cluster.wait.acquire;" ::: "memory");
+#endif
+  }
 
   ROLLCAST_DEVICE u32 sub_max(u32 x) const { return __reduce_max_sync(kAllLanes, x); }
   ROLLCAST_DEVICE u32 sub_min(u32 x) const { return __reduce_min_sync(kAllLanes, x); }
   ROLLCAST_DEVICE u32 sub_sum(u32 x) const { return __reduce_add_sync(kAllLanes, x); }
-  ROLLCAST_DEVICE u32 sub_last(u32 x) const { return __shfl_sync(kAllLanes, x, 31); }
+
+  template <typename T>
+  ROLLCAST_DEVICE T sub_read(T x, u32 from) const {
+    return __shfl_sync(kAllLanes, x, static_cast<int>(from));
+  }
 
   // The hardware adds up 32 bits, so this goes in pieces that leave room for the carries.
   ROLLCAST_DEVICE Mass sub_sum(Mass x) const {
@@ -37,25 +58,14 @@ struct Group {
   }
 
   ROLLCAST_DEVICE static u32 add(u32* to, u32 x) { return atomicAdd(to, x); }
-  ROLLCAST_DEVICE static void raise(u32* to, u32 x) { atomicMax(to, x); }
-
-  // From sm_90 on, a stage is started while the one before it still runs.
-  ROLLCAST_DEVICE void await_earlier_stages() const {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-  }
-
-  ROLLCAST_DEVICE static Group starting(u32 threads) {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.launch_dependents;");
-#endif
-    return {threads};
-  }
 
   ROLLCAST_DEVICE static Words load(const std::byte* at) {
     const uint4 words = __ldg(reinterpret_cast<const uint4*>(at));
     return {words.x, words.y, words.z, words.w};
+  }
+
+  ROLLCAST_DEVICE static void store(std::byte* at, const Words& words) {
+    *reinterpret_cast<uint4*>(at) = {words[0], words[1], words[2], words[3]};
   }
 
   ROLLCAST_DEVICE static float widen(std::uint16_t bits) {
@@ -70,51 +80,34 @@ struct Group {
     return a;
   }
 
-  u32 threads;
+  // The shuffle shows the compiler that a warp's lanes agree on it, and so never part over it.
+  u32 warp = sub_read(threadIdx.x / 32, 0);
 };
 
 }  // namespace rollcast::sampling::gpu
 
 #include "sampling/gpu/kernels/chains.h"
 #include "sampling/gpu/kernels/finish.h"
-#include "sampling/gpu/kernels/passes.h"
+#include "sampling/gpu/kernels/spread.h"
+
+// Four blocks on an SM leave each thread 64 registers.
+#define ROLLCAST_KERNEL extern "C" __global__ __launch_bounds__(kCudaGeometry.threads, 4) void
 
 namespace rollcast::sampling::gpu {
 
-// The host reads these from the kernels' launch bounds.
-constexpr u32 kPart = 256;
-constexpr u32 kFinish = 512;
+ROLLCAST_KERNEL rollcast_scan(const __grid_constant__ Job job) { scan(Group(), job); }
 
-extern "C" __global__ __launch_bounds__(kPart) void rollcast_scan(const __grid_constant__ Job job) {
-  __shared__ ScanMemory local;
-  scan(Group::starting(kPart), job, local);
-}
+ROLLCAST_KERNEL rollcast_weigh(const __grid_constant__ Job job) { weigh(Group(), job); }
 
-extern "C" __global__ __launch_bounds__(kPart) void rollcast_weigh(
-    const __grid_constant__ Job job) {
-  weigh(Group::starting(kPart), job);
-}
-
-extern "C" __global__ __launch_bounds__(kFinish,
-                                        1) void rollcast_finish(const __grid_constant__ Job job) {
+ROLLCAST_KERNEL rollcast_finish(const __grid_constant__ Job job) {
   __shared__ FinishMemory local;
-  finish(Group{kFinish}, job, local);
+  finish(Group(), job, local);
 }
 
-extern "C" __global__ __launch_bounds__(kPart) void rollcast_spread(
-    const __grid_constant__ Job job) {
-  spread(Group{kPart}, job);
-}
+ROLLCAST_KERNEL rollcast_spread(const __grid_constant__ Job job) { spread(Group(), job); }
 
-extern "C" __global__ __launch_bounds__(kFinish) void rollcast_judge(
-    const __grid_constant__ DraftJob job) {
-  __shared__ JudgeMemory local;
-  judge(Group{kFinish}, job, local);
-}
+ROLLCAST_KERNEL rollcast_judge(const __grid_constant__ DraftJob job) { judge(Group(), job); }
 
-extern "C" __global__ __launch_bounds__(kPart) void rollcast_settle(
-    const __grid_constant__ DraftJob job) {
-  settle(Group{kPart}, job);
-}
+ROLLCAST_KERNEL rollcast_settle(const __grid_constant__ DraftJob job) { settle(Group(), job); }
 
 }  // namespace rollcast::sampling::gpu

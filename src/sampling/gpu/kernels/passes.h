@@ -1,141 +1,115 @@
-// The stages that stream over whole rows.
+// The two passes over a whole row, which note what each chunk and each stripe holds.
 #pragma once
 
-#include "sampling/gpu/kernels/row.h"
+#include "sampling/gpu/kernels/distribution.h"
+#include "sampling/gpu/kernels/parts.h"
 
 namespace rollcast::sampling::gpu {
 
-struct ScanMemory {
-  std::array<u32, kMostThreads / 8> maxima;  // For each sub-group.
-};
+ROLLCAST_DEVICE float minimum_in(const Octet& values) {
+  float min = values[0];
+  ROLLCAST_UNROLL for (u32 i = 1; i < kOctet; ++i) min = std::fmin(min, values[i]);
+  return min;
+}
 
+// As a key.
 ROLLCAST_DEVICE u32 maximum_in(const Octet& values, bool are_probabilities) {
   float max = values[0];
-  float min = values[0];
-  ROLLCAST_UNROLL for (u32 i = 1; i < kOctet; ++i) {
-    max = Group::max_or_nan(max, values[i]);
-    min = std::fmin(min, values[i]);
-  }
-  return std::isnan(max) || (are_probabilities && min < 0) ? kNanKey : key_of(max);
+  ROLLCAST_UNROLL for (u32 i = 1; i < kOctet; ++i) max = Group::max_or_nan(max, values[i]);
+  return std::isnan(max) || (are_probabilities && minimum_in(values) < 0) ? kNanKey : key_of(max);
 }
 
-ROLLCAST_DEVICE void scan(const Group& group, const Job& job, ScanMemory& local) {
-  const Share share(group, job, group.index());
-  const std::size_t input_row = job.settings.input_row(share.output);
-  if (input_row >= job.settings.rows) return;
-  const auto values = Row(job, input_row).load(share.octets);
+ROLLCAST_DEVICE void scan_part(const Group& group, const Job& job, const Part& part) {
+  const std::size_t input_row = job.settings.input_row(part.output);
   u32 most = 0;
-  ROLLCAST_UNROLL for (u32 i = 0; i < kChunksAtOnce; ++i) {
-    const u32 key = group.sub_max(maximum_in(values[i], job.is_probabilities));
-    most = greater(most, key);
-    // From the middle, since a chunk's first places may lie before the row.
-    if (group.lane() == 1 && share.first_chunk + i < job.chunks) {
-      const std::size_t at = std::size_t{share.output} * job.chunks + share.first_chunk + i;
-      job.workspace.maxima[at] = key;
-      job.workspace.samples[at] = values[i][0];
-    }
+  if (input_row < job.settings.rows) {
+    u32* maxima = part.in(job.workspace.maxima, job.chunks);
+    float* samples = part.in(job.workspace.samples, job.chunks);
+    for_each_chunk<kChunksAtOnce>(group, Row(job, input_row), part.run_of(job.chunks),
+                                  [&](u32 chunk, u32, const Octet& values) {
+                                    const u32 key =
+                                        group.sub_max(maximum_in(values, job.is_probabilities));
+                                    most = greater(most, key);
+                                    // Not the first lane, whose first places may lie before the
+                                    // row.
+                                    if (group.lane() != 1) return;
+                                    maxima[chunk] = key;
+                                    samples[chunk] = values[0];
+                                  });
   }
-  if (group.lane() == 0) local.maxima[group.sub()] = most;
-  group.barrier();
-  if (group.sub() != 0) return;
-  for (u32 sub = group.lane(); sub * group.width() < group.size(); sub += group.width()) {
-    most = greater(most, local.maxima[sub]);
-  }
-  most = group.sub_max(most);
-  if (group.lane() == 0) job.workspace.part_maxima[group.index()] = most;
+  if (group.lane() == 0)
+    part.in(job.workspace.stripe_maxima, job.stripes)[part.stripe(group)] = most;
 }
 
-// With no filter, everything is kept, and its count and its least value are reported too.
-template <typename Kind>
-ROLLCAST_DEVICE void count_kept(const Group& group, const Job& job, const Octet& values,
-                                std::size_t at) {
+// This lane's share of the stripes' maxima. Their `sub_max` is the row's.
+ROLLCAST_DEVICE u32 lanes_maximum(const Group& group, const u32* stripe_maxima, u32 stripes) {
+  u32 key = 0;
+  for_each_loaded<2>(
+      group.lane(), stripes, group.width(), [&](u32 stripe) { return stripe_maxima[stripe]; },
+      [&](u32 one) { key = greater(key, one); });
+  return key;
+}
+
+// With no filter everything is kept, so `counts` asks for its count and its least value too.
+ROLLCAST_DEVICE void weigh_part(const Group& group, const Job& job, const Part& part,
+                                const Distribution distribution, bool counts) {
+  const AnyScale& scale = distribution.scale;
+  Mass* masses = part.in(job.workspace.masses, job.chunks);
+  Mass whole = 0;
   u32 count = 0;
   float least = kInfinity;
-  ROLLCAST_UNROLL for (const float value : values) {
-    if (value < Kind::kLeast) continue;
-    ++count;
-    least = std::fmin(least, value);
-  }
-  count = group.sub_sum(count);
-  const u32 key = group.sub_min(key_of(least));
-  if (group.lane() != 0) return;
-  job.workspace.counts[at] = count;
-  job.workspace.minima[at] = key;
+  const auto count_in = [&](const Octet& values) {
+    if (const float min = minimum_in(values); min >= scale.least()) {
+      count += kOctet;
+      least = std::fmin(least, min);
+      return;
+    }
+    ROLLCAST_UNROLL for (const float value : values) {
+      if (value < scale.least()) continue;
+      ++count;
+      least = std::fmin(least, value);
+    }
+  };
+  for_each_chunk<2>(group, distribution.row, part.run_of(job.chunks),
+                    [&](u32 chunk, u32, const Octet& values) {
+                      const Mass mass = group.sub_sum(sum_of(scale.weigh(values)));
+                      whole += mass;
+                      if (group.lane() == 0) masses[chunk] = mass;
+                      if (counts) count_in(values);
+                    });
+  const Total total{whole, group.sub_sum(count), group.sub_min(key_of(least))};
+  if (group.lane() == 0)
+    part.in(job.workspace.stripe_totals, job.stripes)[part.stripe(group)] = total;
+}
+
+// A whole sub-group must call this.
+ROLLCAST_DEVICE Total total_of_row(const Group& group, const Job& job, const Part& part) {
+  Total own{0, 0, kNanKey};
+  const Total* totals = part.in(job.workspace.stripe_totals, job.stripes);
+  for_each_loaded<2>(
+      group.lane(), job.stripes, group.width(), [&](u32 stripe) { return totals[stripe]; },
+      [&](const Total& one) {
+        own = {own.mass + one.mass, own.count + one.count, lesser(own.least, one.least)};
+      });
+  return {group.sub_sum(own.mass), group.sub_sum(own.count), group.sub_min(own.least)};
+}
+
+// The passes as stages of their own, for a device without clusters.
+
+ROLLCAST_DEVICE void scan(const Group& group, const Job& job) {
+  scan_part(group, job, Part(group, job.parts));
 }
 
 ROLLCAST_DEVICE void weigh(const Group& group, const Job& job) {
+  Part part(group, job.parts);
   // Backwards, since what was scanned last may still be in the cache.
-  const auto places = static_cast<u32>(job.settings.outputs) * job.parts;
-  const Share share(group, job, places - 1 - group.index());
-  const Settings settings = job.settings.of(share.output);
-  if (!settings.is_valid || !needs_masses(job, settings)) return group.await_earlier_stages();
-  Row row(job, settings.input_row);
-  auto values = row.load(share.octets);
-  group.await_earlier_stages();
-  with_scale(
-      job, settings, maximum_of(group, job, share.output), row,
-      [&]<typename Kind>(const Kind& scale) {
-        ROLLCAST_UNROLL for (u32 i = 0; i < kChunksAtOnce; ++i) {
-          if (share.first_chunk + i >= job.chunks) break;
-          if (row.is_infinite) {
-            ROLLCAST_UNROLL for (float& value : values[i]) value = row.seen(value);
-          }
-          Mass mass = 0;
-          ROLLCAST_UNROLL for (const float value : values[i]) mass += rounded(scale.weigh(value));
-          mass = group.sub_sum(mass);
-          const std::size_t at = std::size_t{share.output} * job.chunks + share.first_chunk + i;
-          if (group.lane() == 0) job.workspace.masses[at] = mass;
-          if (is_unfiltered(settings)) count_kept<Kind>(group, job, values[i], at);
-        }
-      });
-}
-
-// Rounds to nearest even.
-ROLLCAST_DEVICE void store(const MatrixOutput& out, std::size_t at, float value) {
-  if (out.dtype == DType::f32) {
-    static_cast<float*>(out.data)[at] = value;
-    return;
-  }
-  const auto bits = std::bit_cast<u32>(value);
-  auto half = static_cast<std::uint16_t>((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
-  // Devices differ in the NaN that they convert to.
-  if (out.dtype == DType::f16) half = std::isnan(value) ? 0x7e00 : Group::narrow(value);
-  static_cast<std::uint16_t*>(out.data)[at] = half;
-}
-
-ROLLCAST_DEVICE void spread(const Group& group, const Job& job) {
-  const u32 output = group.index() / job.parts;
-  const u32 first =
-      group.index() % job.parts * group.size() * kChunksAtOnce * kOctet + group.thread();
-  const Settings settings = job.settings.of(output);
-  Row row(job, output);
-  const auto write = [&](auto result_of) {
-    for (u32 round = 0; round < kChunksAtOnce; ++round) {
-      const auto id_of = [&](u32 i) { return first + (round * kOctet + i) * group.size(); };
-      const Octet values = row.stored_every(group.size(), id_of(0));
-      ROLLCAST_UNROLL for (u32 i = 0; i < kOctet; ++i) {
-        if (id_of(i) >= row.size) break;
-        store(job.rows_out, std::size_t{output} * row.size + id_of(i),
-              result_of(id_of(i), values[i]));
-      }
-    }
-  };
-  group.await_earlier_stages();
-  const float max = maximum_of(group, job, output);
-  const float dropped = job.wants_logits ? -kInfinity : 0;
-  const bool is_done = with_scale(job, settings, max, row, [&](const auto& scale) {
-    const Verdict verdict = job.workspace.verdicts[output];
-    const float normalizer = 1.0F / static_cast<float>(verdict.mass);
-    write([&](u32 id, float value) {
-      if (settings.greedy ? id != verdict.token : row.seen(value) < verdict.cutoff) return dropped;
-      return job.wants_logits ? value : scale.weigh(row.seen(value)) * normalizer;
-    });
-  });
-  if (is_done) return;
-  // A row with nothing to keep passes through as it is, where it stays of its kind.
-  const bool stays =
-      settings.is_valid && max == row.padding && job.wants_logits != job.is_probabilities;
-  write([&](u32, float) { return stays ? dropped : NAN; });
+  part.output = static_cast<u32>(job.settings.outputs) - 1 - part.output;
+  const Settings settings = job.settings.of(part.output);
+  if (!settings.is_valid || !needs_masses(job, settings)) return;
+  const u32* maxima = part.in(job.workspace.stripe_maxima, job.stripes);
+  const Distribution distribution(
+      job, settings, value_of(group.sub_max(lanes_maximum(group, maxima, job.stripes))));
+  if (distribution.exists) weigh_part(group, job, part, distribution, is_unfiltered(settings));
 }
 
 }  // namespace rollcast::sampling::gpu

@@ -8,34 +8,6 @@
 
 namespace rollcast::sampling::gpu {
 
-struct Tally {
-  u32 count;
-  Mass mass;
-
-  ROLLCAST_DEVICE Tally operator+(const Tally& other) const {
-    return {count + other.count, mass + other.mass};
-  }
-  ROLLCAST_DEVICE Tally operator-(const Tally& other) const {
-    return {count - other.count, mass - other.mass};
-  }
-
-  // As a limit: whether an item with so much above it is kept.
-  ROLLCAST_DEVICE bool admits(const Tally& above) const {
-    return above.count < count && above.mass < mass;
-  }
-};
-
-inline constexpr u32 kAnyCount = ~u32{0};
-
-// The least key that is kept, or a bin's number; what lies above it; and what lies at it.
-struct Cut {
-  u32 key;
-  Tally above;
-  Tally at;
-
-  ROLLCAST_DEVICE Tally kept() const { return above + at; }
-};
-
 // Local atomics of 64 bits are a loop on some GPUs, and missing on others. The low half comes
 // first.
 ROLLCAST_DEVICE void add_mass(Mass* to, Mass mass) {
@@ -47,6 +19,7 @@ ROLLCAST_DEVICE void add_mass(Mass* to, Mass mass) {
 }
 
 inline constexpr u32 kFew = 128;
+inline constexpr u32 kLanesPerItem = 4;
 
 struct SelectMemory {
   std::array<Mass, kMostThreads> bin_masses;  // A bin for each thread. They are 0 between uses.
@@ -55,6 +28,7 @@ struct SelectMemory {
   std::array<Mass, kFew> few_masses;
   std::array<u32, kFew> few_keys;
   u32 few_ever;  // It only grows, which saves a barrier to reset it.
+  u32 few_before;
   Cut cut;
 };
 
@@ -65,7 +39,7 @@ class Selector {
   ROLLCAST_DEVICE Selector(const Group& group, SelectMemory& local) : group_(group), local_(local) {
     local.bin_masses[group.thread()] = 0;
     local.bin_counts[group.thread()] = 0;
-    if (group.thread() == 0) local.few_ever = 0;
+    if (group.thread() == 0) local.few_ever = local.few_before = 0;
   }
 
   ROLLCAST_DEVICE u32 bins() const { return group_.size(); }
@@ -75,8 +49,15 @@ class Selector {
     add_mass(&local_.bin_masses[bin], mass);
   }
 
+  // For the thread that has the bin's number.
+  ROLLCAST_DEVICE void set_own_bin(const Tally& tally) const {
+    local_.bin_counts[group_.thread()] = tally.count;
+    local_.bin_masses[group_.thread()] = tally.mass;
+  }
+
   // The last bin that is not empty and is within `limit`, counting on from `before`. Empties them.
-  ROLLCAST_DEVICE Cut find_bin(const Tally& before, const Tally& limit) const {
+  // The result lasts until the next selection.
+  ROLLCAST_DEVICE const Cut& find_bin(const Tally& before, const Tally& limit) const {
     group_.barrier();
     const u32 bin = group_.thread();
     const Tally own{local_.bin_counts[bin], local_.bin_masses[bin]};
@@ -87,7 +68,8 @@ class Selector {
     group_.barrier();
     Tally earlier{0, 0};
     u32 later = 0;
-    for (u32 sub = group_.lane(); sub * group_.width() < group_.size(); sub += group_.width()) {
+    ROLLCAST_DO_NOT_UNROLL for (u32 sub = group_.lane(); sub * group_.width() < group_.size();
+                                sub += group_.width()) {
       const Tally total = local_.sub_totals[sub];
       earlier = sub < group_.sub() ? earlier + total : earlier;
       later += sub >= group_.sub() ? total.count : 0;
@@ -102,21 +84,25 @@ class Selector {
     return local_.cut;
   }
 
-  // Among the items with keys from `low` to `high`, of which there are from 1 to `most`.
-  // `items(low, high, visit)` calls `visit(key, mass)` for this thread's share of those.
+  ROLLCAST_DEVICE const Cut& last_bin() const { return local_.cut; }
+
+  // Among the items with keys from `low` to `high`, of which there are from 1 to `most`, counting
+  // on from `above`. `items(low, high, visit)` calls `visit(key, mass)` for this thread's share of
+  // those.
   template <typename Items>
-  ROLLCAST_DEVICE Cut select(const Items& items, u32 low, u32 high, u32 most, const Tally& limit) {
-    Tally above{0, 0};
-    for (;;) {
+  ROLLCAST_DEVICE Cut select(const Items& items, u32 low, u32 high, u32 most, Tally above,
+                             const Tally& limit) {
+    ROLLCAST_DO_NOT_UNROLL for (;;) {
       const int excess = bits_in(high - low) - bits_in(bins() - 1);
       const int shift = excess > 0 ? excess : 0;
+      const u32 few_before = local_.few_before;
       items(low, high, [&](u32 key, Mass mass) {
         if (most > kFew) return add_to_bin((high - key) >> shift, mass);
-        const u32 place = Group::add(&local_.few_ever, 1) - few_before_;
+        const u32 place = Group::add(&local_.few_ever, 1) - few_before;
         local_.few_keys[place] = key;
         local_.few_masses[place] = mass;
       });
-      if (most <= kFew) return compare_few(above, limit);
+      if (most <= kFew) return compare_few(few_before, above, limit);
       const Cut bin = find_bin(above, limit);
       high -= bin.key << shift;
       if (shift == 0) return {high, bin.above, bin.at};
@@ -127,31 +113,41 @@ class Selector {
   }
 
  private:
-  // A sub-group for each item. Items with one key have one mass, and so give one answer.
-  ROLLCAST_DEVICE Cut compare_few(const Tally& before, const Tally& limit) {
+  // Returns the mass of the greater keys. Its count has a byte each for the greater keys, the equal
+  // ones, and the equal ones that come earlier. A few neighbouring lanes share the work.
+  ROLLCAST_DEVICE Tally compare_with_all(u32 item, u32 key, u32 count) const {
+    Tally sum{0, 0};
+    for (u32 other = group_.lane() % kLanesPerItem; other < count; other += kLanesPerItem) {
+      const u32 theirs = local_.few_keys[other];
+      const Mass their_mass = local_.few_masses[other];
+      const u32 tie = other < item ? 0x10100 : 0x100;
+      sum.count += (theirs > key ? 1 : 0) + (theirs == key ? tie : 0);
+      sum.mass += theirs > key ? their_mass : 0;
+    }
+    ROLLCAST_UNROLL for (u32 step = 1; step < kLanesPerItem; step *= 2) {
+      const u32 partner = group_.lane() ^ step;
+      sum = sum + Tally{group_.sub_read(sum.count, partner), group_.sub_read(sum.mass, partner)};
+    }
+    return sum;
+  }
+
+  // Items with one key have one mass, and so give one answer.
+  ROLLCAST_DEVICE Cut compare_few(u32 few_before, const Tally& before, const Tally& limit) {
     group_.barrier();
-    const u32 count = local_.few_ever - few_before_;
-    few_before_ += count;
-    for (u32 item = group_.sub(); item < count; item += group_.size() / group_.width()) {
-      const u32 key = local_.few_keys[item];
-      u32 counts = 0;  // Of greater keys, of equal ones, and of equal ones that come earlier.
-      Mass mass = 0;
-      for (u32 other = group_.lane(); other < count; other += group_.width()) {
-        const u32 theirs = local_.few_keys[other];
-        counts += theirs > key ? 1 : 0;
-        counts += theirs == key ? (other < item ? 0x10100 : 0x100) : 0;
-        mass += theirs > key ? local_.few_masses[other] : 0;
-      }
-      counts = group_.sub_sum(counts);
-      const u32 ties = counts >> 8 & 0xff;
-      const Cut cut{key,
-                    before + Tally{counts & 0xff, group_.sub_sum(mass)},
-                    {ties, ties * local_.few_masses[item]}};
+    const u32 count = local_.few_ever - few_before;
+    if (group_.thread() == 0) local_.few_before = few_before + count;
+    const u32 subs_first = group_.sub() * group_.width() / kLanesPerItem;
+    ROLLCAST_DO_NOT_UNROLL for (u32 first = subs_first; first < count;
+                                first += group_.size() / kLanesPerItem) {
+      const u32 item = first + group_.lane() / kLanesPerItem;
+      const u32 key = local_.few_keys[lesser(item, count - 1)];
+      const auto [counts, mass] = compare_with_all(item, key, count);
+      if (group_.lane() % kLanesPerItem != 0 || counts >> 16 != 0) continue;
+      const u32 ties = counts >> 8;
+      const Cut cut{
+          key, before + Tally{counts & 0xff, mass}, {ties, ties * local_.few_masses[item]}};
       const bool is_last = (counts & 0xff) + ties == count;
-      if (group_.lane() == 0 && counts >> 16 == 0 && limit.admits(cut.above) &&
-          (is_last || !limit.admits(cut.kept()))) {
-        local_.cut = cut;
-      }
+      if (limit.admits(cut.above) && (is_last || !limit.admits(cut.kept()))) local_.cut = cut;
     }
     group_.barrier();
     return local_.cut;
@@ -159,7 +155,6 @@ class Selector {
 
   const Group& group_;
   SelectMemory& local_;
-  u32 few_before_ = 0;
 };
 
 }  // namespace rollcast::sampling::gpu

@@ -15,9 +15,7 @@ const char* rollcast_sycl_geometry(void* queue, rollcast::sampling::gpu::Geometr
 bool rollcast_sycl_holds(void* queue, const void* memory);
 
 const char* rollcast_sycl_launch(void* queue, rollcast::sampling::gpu::Stage stage,
-                                 std::uint32_t groups,
-                                 const rollcast::sampling::gpu::Geometry* geometry,
-                                 const void* job);
+                                 const rollcast::sampling::gpu::Grid* grid, const void* job);
 
 const char* rollcast_sycl_wait(void* queue);
 }

@@ -21,8 +21,6 @@ struct Module {
   ROLLCAST_SYCL_FUNCTIONS(ROLLCAST_DECLARE_FUNCTION)
 };
 
-std::optional<Geometry> chosen_geometry;
-
 void check(const char* error) {
   if (error != nullptr)
     fail(Code::unavailable, "SYCL: {}", printable(error, limits::kErrorTextBytes));
@@ -33,7 +31,6 @@ class SyclQueue final : public Queue {
   SyclQueue(const Module& module, void* queue) : module_(module), queue_(queue) {
     if (queue == nullptr) fail(Code::invalid_argument, "a call on an XPU needs a SYCL queue");
     check(module.rollcast_sycl_geometry(queue, &geometry_));
-    geometry_ = chosen_geometry.value_or(geometry_);
   }
 
   Geometry geometry() const override { return geometry_; }
@@ -43,8 +40,8 @@ class SyclQueue final : public Queue {
     fail(Code::invalid_argument, "{} must be on the queue's device", what);
   }
 
-  void launch(Stage stage, u32 groups, const void* job) override {
-    check(module_.rollcast_sycl_launch(queue_, stage, groups, &geometry_, job));
+  void launch(Stage stage, const Grid& grid, const void* job) override {
+    check(module_.rollcast_sycl_launch(queue_, stage, &grid, job));
     if (is_sycl_on_cpu()) check(module_.rollcast_sycl_wait(queue_));
   }
 
@@ -60,7 +57,7 @@ class SyclLauncher final : public Launcher {
     if (is_sycl_on_cpu()) check(module_.rollcast_sycl_cpu_queue(&cpu_queue_));
   }
 
-  Geometry finest_geometry() const override { return {8, 64, 64}; }
+  std::vector<Geometry> geometries() const override { return {{8, kMostThreads}}; }
   bool is_emulated() const override { return is_sycl_on_cpu(); }
 
   void with_queue(int /*device_index*/, void* stream,
@@ -93,7 +90,5 @@ bool is_sycl_on_cpu() {
   }();
   return is_on_cpu;
 }
-
-void set_sycl_geometry(std::optional<Geometry> geometry) { chosen_geometry = geometry; }
 
 }  // namespace rollcast::sampling::gpu
