@@ -14,7 +14,7 @@ rollcast_unite_by_folder(rollcast_tests)
 
 if(CMAKE_CROSSCOMPILING)
   # These count many draws, or ask a slow oracle. Emulated, they take many minutes.
-  set(slow DrawsFollow HalvingThe NeighbouringSeeds MinPWorksWithASeed ALongTail RandomRowsMeet)
+  set(slow DrawsFollow HalvingThe NeighbouringSeeds MinPWorksWithASeed ALongTail LongRows RandomRowsMeet)
   list(JOIN slow "*:EveryBackend." slow)
   # One of qemu's processors, with the instruction set that Highway must choose on it.
   function(rollcast_emulated_test processor instruction_set filter)
@@ -47,6 +47,14 @@ foreach(kind IN ITEMS cuda xpu npu)
   endforeach()
 endforeach()
 
+if(TARGET cuda_kernels)
+  add_test(NAME kernels_through_cuda_double COMMAND rollcast_tests --gtest_brief=1
+    --gtest_filter=CudaKernels.*:*.EachPathOfTheKernels*:*.Drafts*/cuda:*.WholeRowsOfManyParts*)
+  set_tests_properties(kernels_through_cuda_double PROPERTIES
+    ENVIRONMENT "ROLLCAST_TEST_DEVICE=cuda;ROLLCAST_TEST_DOUBLE=1;ROLLCAST_DOUBLE_HOST_ACCESS=1"
+    ENVIRONMENT_MODIFICATION "LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/doubles/cuda")
+endif()
+
 if(TARGET sycl_kernels)
   add_test(NAME sampling_on_sycl COMMAND rollcast_tests --gtest_brief=1 --gtest_filter=EveryBackend.*:SyclRuntime.*)
   set_tests_properties(sampling_on_sycl PROPERTIES ENVIRONMENT ROLLCAST_SYCL_DEVICE=cpu)
@@ -60,3 +68,4 @@ foreach(helper IN ITEMS dump_checkpoint failing_update)
 endforeach()
 
 add_subdirectory(fuzz)
+add_subdirectory(fibers)

@@ -23,7 +23,7 @@ from tools.environment import BUILD, cores
 
 # Private names differ within each folder under these, since cmake/unity.cmake joins them too.
 _JOINABLE = (ROOT / "src", ROOT / "python", ROOT / "tests/cpp")
-_GCC_ONLY = "-Wno-subobject-linkage"  # cmake/unity.cmake adds it.
+_GCC_ONLY = ("-Wno-subobject-linkage", "--param=")  # From cmake/unity.cmake and tests/fibers.
 _SETTINGS = (".clang-tidy", "tests/.clang-tidy")
 
 
@@ -65,7 +65,7 @@ def _includes_itself(source: Path) -> bool:
 def _is_tidy(unit: _Unit, scratch: Path) -> bool:
     """Runs clang-tidy, unless it has already passed these very inputs: it takes minutes in all."""
     main, origins = unit.sources[0], []
-    flags = [flag for flag in unit.command[1:] if flag != _GCC_ONLY]
+    flags = [flag for flag in unit.command[1:] if not flag.startswith(_GCC_ONLY)]
     flags.append(f"-iquote{main.parent}")
     if len(unit.sources) > 1:
         digest = hashlib.sha256(repr(unit).encode()).hexdigest()[:12]

@@ -10,8 +10,8 @@ class Staging {
  public:
   template <typename T>
   std::span<T> copy_of(std::span<T> host) {
-    std::byte* memory = buffers_.emplace_back(device().allocate(host.size_bytes())).get();
-    stream().copy(Direction::to_device, {{{memory, std::as_bytes(host)}}});
+    std::byte* memory = buffers_.emplace_back(device_->allocate(host.size_bytes())).get();
+    stream_->copy(Direction::to_device, {{{memory, std::as_bytes(host)}}});
     if constexpr (!std::is_const_v<T>) {
       results_.push_back({std::as_writable_bytes(host).data(), {memory, host.size_bytes()}});
     }
@@ -39,9 +39,9 @@ class Staging {
     const std::size_t length = static_cast<std::size_t>(matrix.columns) * size;
     // It ends where the last row does, so that compute-sanitizer sees a read past that.
     std::byte* memory =
-        buffers_.emplace_back(device().allocate(skew + (rows - 1) * stride + length)).get() + skew;
+        buffers_.emplace_back(device_->allocate(skew + (rows - 1) * stride + length)).get() + skew;
     for (std::size_t at = 0; at <= (rows - 1) * stride; at += std::max(stride, size)) {
-      stream().copy(Direction::to_device, {{{memory + at, {first + at, length}}}});
+      stream_->copy(Direction::to_device, {{{memory + at, {first + at, length}}}});
     }
     matrix.data = memory;
     matrix.device = DeviceKind::cuda;
@@ -64,33 +64,25 @@ class Staging {
 
   // On the default stream.
   Launch launch(std::size_t bytes) {
-    return {nullptr, {buffers_.emplace_back(device().allocate(bytes)).get(), bytes}};
+    return {nullptr, {buffers_.emplace_back(device_->allocate(bytes)).get(), bytes}};
   }
 
   template <typename Call>
   void run(Call call) {
-    stream().wait();
+    stream_->wait();
     call();
-    static auto* const context = new cuda::Context(0);
-    const cuda::Current current(*context);
+    cuda::Context context(0);
+    const cuda::Current current(context);
     cuda::check(cuda::driver().cuCtxSynchronize(), "run the kernels");
-    stream().copy(Direction::to_host, results_);
-    stream().wait();
+    stream_->copy(Direction::to_host, results_);
+    stream_->wait();
   }
 
  private:
-  static Device& device() {
-    static const auto* const opened = new std::shared_ptr(open_device("cuda"));
-    return **opened;
-  }
-
-  static Stream& stream() {
-    static Stream* const made = device().new_stream().release();
-    return *made;
-  }
-
+  std::shared_ptr<Device> device_ = open_device("cuda");
   std::vector<Buffer> buffers_;
   std::vector<Transfer> results_;
+  std::unique_ptr<Stream> stream_ = device_->new_stream();
 };
 
 }  // namespace

@@ -1,4 +1,5 @@
-rollcast_double(cuda cuda .1 cuda.cpp)
+rollcast_double(cuda cuda .1 cuda.cpp kernels.cpp)
+target_link_libraries(cuda_double PRIVATE fiber_kernels fiber_scheduler)
 rollcast_double(cuda nccl .2 nccl.cpp)
 target_link_libraries(nccl_double PRIVATE cuda_double)
 

@@ -27,7 +27,8 @@ bool overlap(Range a, Range b) {
 
 void* map(int device, int fd, std::size_t bytes, bool is_import) {
   void* shadow = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-  void* address = ::mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* address = ::mmap(nullptr, bytes, allows_host_access() ? PROT_READ | PROT_WRITE : PROT_NONE,
+                         MAP_SHARED, fd, 0);
   Locked()->blocks[start_of(address)] = {device, bytes, static_cast<std::byte*>(shadow), fd,
                                          is_import};
   track(is_import ? "import" : "memory", 1);
@@ -46,6 +47,10 @@ auto covering(Ranges& ranges, const void* address, std::size_t bytes, Size size_
 }
 
 }  // namespace
+
+bool allows_host_access() {
+  return std::getenv("ROLLCAST_DOUBLE_HOST_ACCESS") != nullptr;  // NOLINT(concurrency-mt-unsafe)
+}
 
 std::size_t free_bytes(int device) {
   const Locked machine;

@@ -69,6 +69,10 @@ void violate(const std::string& rule);
 void track(const std::string& what, int change);  // For `alive` and `leaks`.
 void tally(const std::string& what, std::size_t amount = 1);
 
+// With ROLLCAST_DOUBLE_HOST_ACCESS set, device memory can be reached through its address, as
+// kernels on fibers and torch on the CPU need.
+bool allows_host_access();
+
 std::size_t free_bytes(int device);
 
 // Null for lack of memory, or if Fault::allocate strikes.
