@@ -24,7 +24,8 @@ def model(flags: argparse.Namespace, value: float) -> Weights:
     layer += [(2 * width, width)] * 2
     shapes = {"embed": (151_936, width), "norm": (width,)}
     shapes |= {f"layers.{i}.w{j}": s for i in range(flags.layers) for j, s in enumerate(layer)}
-    return {n: torch.full(s, value, dtype=torch.bfloat16, device="cuda") for n, s in shapes.items()}
+    place: dict[str, Any] = {"dtype": torch.bfloat16, "device": flags.device}
+    return {name: torch.full(shape, value, **place) for name, shape in shapes.items()}
 
 
 def load_library(name: str) -> tuple[Any, Callable[..., None]]:
@@ -64,7 +65,7 @@ def measure(flags: argparse.Namespace, post: Connection) -> dict[str, float]:
     server = load_library(flags.library)[0](auto_pg=False)
     server.init_process_group()
     trainer = model(flags, 1)
-    torch.cuda.synchronize()
+    getattr(torch, flags.device).synchronize()
     post.recv()
 
     def update() -> None:
@@ -94,6 +95,7 @@ def measure(flags: argparse.Namespace, post: Connection) -> dict[str, float]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", choices=["rollcast", "checkpoint-engine"])
+    parser.add_argument("--device", required=True)
     for flag in ("--layers", "--width", "--rounds"):
         parser.add_argument(flag, type=int, required=True)
     with socket.create_server(("127.0.0.1", 0)) as probe:

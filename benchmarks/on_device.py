@@ -1,4 +1,4 @@
-"""Times a 16 GB update on a CUDA GPU, beside its floor and its peer. It needs 56 GB there."""
+"""Times a 7 GB update on a CUDA GPU, beside its floor and its peer. It needs 26 GB there."""
 
 import argparse
 import json
@@ -21,8 +21,8 @@ def run(*command: str) -> dict[str, Any]:
     return result
 
 
-def main(size: list[str]) -> None:
-    native = run("bench_updates", "on-device", "--device=cuda", *size)
+def main(options: list[str]) -> None:
+    native = run("bench_updates", "on-device", *options)
     print(f"{native['bytes'] / 1e9:.1f} GB into a worker on one {native['model']}\n")
     print("| Case | seconds | times the floor |\n|---|--:|--:|")
 
@@ -36,12 +36,15 @@ def main(size: list[str]) -> None:
     script = str(Path(__file__).with_name("device_peers.py"))
     for library, needs in (("rollcast", "torch"), ("checkpoint-engine", "checkpoint_engine")):
         if find_spec("torch") and find_spec(needs):
-            show(f"{library} with torch", run(sys.executable, script, library, *size), CASES)
+            show(f"{library} with torch", run(sys.executable, script, library, *options), CASES)
         else:
             print(f"| {library} with torch is not installed | | |")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--layers", type=int, default=30, help="each is half a gigabyte")
-    main([f"--layers={parser.parse_args().layers}", "--width=4096", "--rounds=5"])
+    parser.add_argument("--device", default="cuda", help="cpu only rehearses the script")
+    parser.add_argument("--layers", type=int, default=12, help="each is half a gigabyte")
+    parser.add_argument("--width", type=int, default=4096)
+    parser.add_argument("--rounds", type=int, default=5)
+    main([f"--{name}={value}" for name, value in vars(parser.parse_args()).items()])

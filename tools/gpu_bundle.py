@@ -1,4 +1,4 @@
-"""`./dev gpu-bundle`: the CUDA tests and benchmarks, with all that they need but the driver."""
+"""`./dev gpu-bundle`: the CUDA demo, tests and benchmarks, for a machine with no network."""
 
 from __future__ import annotations
 
@@ -6,52 +6,79 @@ import re
 import shutil
 import subprocess
 import sys
+import tarfile
+import tempfile
 from pathlib import Path
 
 from tools.conda_prefix import ROOT
 from tools.environment import BUILD
 
 LIMIT_BYTES = 50_000_000
+# A trained model, under the Apache licence, that leaves room for the rest.
+MODEL = "EleutherAI/pythia-14m"
 
 _BUILT = {
     "bin/rollcast_tests": "tests/rollcast_tests",
     "bin/bench_updates": "bin/bench_updates",
     "bin/rollcast": "python/rollcast/bin/rollcast",
+    "double/libcuda.so.1": "doubles/cuda/libcuda.so.1",
+    "double/libnccl.so.2": "doubles/cuda/libnccl.so.2",
 }
-_BENCHMARKS = ("on_device", "device_peers", "gpu_sampling", "logits", "torch_samplers")
-_KERNELS = "rollcast_sampling.fatbin"
-_SOURCES = {
-    "run": "tools/gpu_bundle.sh",
-    "tests/engines.py": "tests/python/engines.py",
-    "tests/processes.py": "tests/python/processes.py",
-    **{f"benchmarks/{name}.py": f"benchmarks/{name}.py" for name in _BENCHMARKS},
-}
-_C_LIBRARY = re.compile(r"(ld-linux.*|lib(c|dl|m|pthread|resolv|rt))\.so")
+KERNELS = BUILD / "python/rollcast/lib/rollcast_sampling.fatbin"
+_NOT_CARRIED = re.compile(r"(ld-linux.*|lib(c|cuda|dl|m|pthread|resolv|rt))\.so")
 
 
 def make_bundle(folder: Path) -> Path:
+    if not KERNELS.exists():
+        sys.exit("dev: the bundle needs the CUDA kernels; build where nvcc is on the PATH")
     shutil.rmtree(folder, ignore_errors=True)
-    unwanted = shutil.ignore_patterns("__pycache__", "bin", "lib")
-    shutil.copytree(BUILD / "python/rollcast", folder / "python/rollcast", ignore=unwanted)
-    shutil.copytree(ROOT / "tests/hardware", folder / "tests", ignore=unwanted)
-    files = {name: BUILD / path for name, path in _BUILT.items()}
-    for program in [*files.values(), *(BUILD / "python/rollcast").glob("_core.*.so")]:
-        files |= {f"lib/{name}": path for name, path in _libraries_of(program).items()}
-    binaries = [folder / name for name in files]
-    for name, path in {**files, **{n: ROOT / p for n, p in _SOURCES.items()}}.items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        shutil.copy(path, folder / name)
-    subprocess.run(["strip", "--strip-unneeded", *binaries], check=True)
-    if (kernels := BUILD / "python/rollcast/lib" / _KERNELS).exists():
-        shutil.copy(kernels, folder / "lib")
-    else:
-        print("dev: without nvcc, the bundle has no sampling kernels", file=sys.stderr)
-    size = sum(path.stat().st_size for path in folder.rglob("*"))
+    folder.mkdir(parents=True)
+    shutil.copy(ROOT / "tools/gpu_bundle.sh", folder / "run")
+    with tempfile.TemporaryDirectory() as temporary:
+        contents = Path(temporary)
+        _copy_sources(contents)
+        _copy_binaries(contents)
+        _copy_model(contents / "model")
+        with tarfile.open(folder / "contents.tar.gz", "w:gz", compresslevel=3) as archive:
+            archive.add(contents, ".")
+    size = sum(path.stat().st_size for path in folder.iterdir())
     if size > LIMIT_BYTES:
         sys.exit(f"dev: the bundle has {size} bytes, and its limit is {LIMIT_BYTES}")
     return folder
 
 
+def _copy_sources(contents: Path) -> None:
+    unwanted = shutil.ignore_patterns("__pycache__", "bin", "lib", "updates")
+    shutil.copytree(BUILD / "python/rollcast", contents / "python/rollcast", ignore=unwanted)
+    shutil.copytree(ROOT / "benchmarks", contents / "benchmarks", ignore=unwanted)
+    shutil.copytree(ROOT / "tests/hardware", contents / "tests", ignore=unwanted)
+    for helper in ("engines.py", "processes.py"):
+        shutil.copy(ROOT / "tests/python" / helper, contents / "tests")
+
+
+def _copy_binaries(contents: Path) -> None:
+    (extension,) = (BUILD / "python/rollcast").glob("_core.*.so")
+    files = {name: BUILD / path for name, path in _BUILT.items()}
+    files[f"python/rollcast/{extension.name}"] = extension
+    for program in list(files.values()):
+        files |= {f"lib/{name}": path for name, path in _libraries_of(program).items()}
+    for name, path in files.items():
+        (contents / name).parent.mkdir(exist_ok=True)
+        shutil.copy(path, contents / name)
+    subprocess.run(["strip", "--strip-unneeded", *files], cwd=contents, check=True)
+    # With no search paths, the bundle cannot borrow from the machine that made it.
+    script = contents / "remove.cmake"
+    script.write_text("".join(f'file(RPATH_REMOVE FILE "{name}")\n' for name in files))
+    subprocess.run(["cmake", "--log-level=WARNING", "-P", script.name], cwd=contents, check=True)
+    script.unlink()
+    shutil.copy(KERNELS, contents / "lib")
+
+
 def _libraries_of(program: Path) -> dict[str, Path]:
     found = re.findall(r"(\S+) => (/.+) \(0x", subprocess.check_output(["ldd", program], text=True))
-    return {name: Path(path) for name, path in found if not _C_LIBRARY.match(Path(name).name)}
+    return {name: Path(path) for name, path in found if not _NOT_CARRIED.match(Path(name).name)}
+
+
+def _copy_model(folder: Path) -> None:
+    download = f"from rollcast import _hub; print(_hub.download({MODEL!r}, weights=True))"
+    shutil.copytree(subprocess.check_output(["python", "-c", download], text=True).strip(), folder)

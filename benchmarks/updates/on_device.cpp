@@ -20,7 +20,7 @@ Json run_on_device(const Settings& settings) {
   Timings times;
   const auto update = [&](const std::string& name) {
     const UpdateReport report = server.update("weights", worker.request());
-    if (report.delivery != "direct")
+    if (report.delivery != (device->kind() == DeviceKind::cpu ? "host" : "direct"))
       fail(Code::internal, "the weights went by {}", report.delivery);
     times.add(name + "_pause", report.paused.count());
     times.add(name + "_stage", report.phases[static_cast<std::size_t>(Phase::stage)].count());
