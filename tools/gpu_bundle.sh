@@ -33,10 +33,10 @@ sanitize() {
 
 run_part() {
   local under=() suite='EveryBackend.*' demo=() sampling=() updates=()
-  local update_suite='EveryDevice.*:Updates.*:EveryFabric*:Pipeline*'
+  local update_suite='EveryDevice.*:Updates.*:EveryFabric*:Pipeline.*'
   if [ "$device" != cuda ]; then
     # `./dev test cpp` runs all of it on the double.
-    update_suite='EveryDevice.*:Pipeline*'
+    update_suite='EveryDevice.*:Pipeline.*'
     suite='EveryBackend.Each*' demo=(--tokens 3) sampling=(--device cpu --batches 1 2 --megabytes 1)
     updates=(--device cpu --layers 1 --width 64 --rounds 1)
   fi
